@@ -1,0 +1,140 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+// maxMembers lies well above the fields of any frame, so that a frame of a
+// million members is refused before they are held.
+const maxMembers = 32
+
+// fieldsOf gives the fields that a frame must have and may have, besides type and id.
+func fieldsOf(frameType string) (required, optional []string, ok bool) {
+	switch frameType {
+	case Resume:
+		return []string{"sessionId"}, []string{"after", "afterTime", "compact", "window"}, true
+	case Prompt:
+		return []string{"sessionId", "text"}, []string{"runId", "ifBusy", "replaces", "context"}, true
+	case Cancel:
+		return []string{"sessionId"}, []string{"runId"}, true
+	case Approve:
+		return []string{"sessionId", "approvalId", "approved"}, []string{"reason", "value"}, true
+	case History:
+		return []string{"sessionId", "before"}, []string{"limit", "compact"}, true
+	case Leave:
+		return []string{"sessionId"}, nil, true
+	case Auth:
+		return []string{"token"}, nil, true
+	case Ping:
+		return nil, nil, true
+	}
+	return nil, nil, false
+}
+
+// Members are the fields of a JSON object, each still encoded.
+type Members map[string]json.RawMessage
+
+// DecodeFrame reads and validates a client frame. Beside an error, the frame
+// still holds the id and sessionId to echo, as far as they could be read.
+func DecodeFrame(data []byte, limits Limits) (Frame, *Error) {
+	members, err := Split(data)
+	if err != nil {
+		return Frame{}, err
+	}
+	return members.Frame(limits)
+}
+
+// Split takes a JSON object apart. It accepts a byte-order mark, which Windows
+// puts in front of a file that is then sent as a body.
+func Split(data []byte) (Members, *Error) {
+	if !utf8.Valid(data) {
+		return nil, Errorf(BadFrame, "the frame is not UTF-8")
+	}
+	dec := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff"))))
+	if open, err := dec.Token(); err != nil || open != json.Delim('{') {
+		return nil, Errorf(BadFrame, `expected a JSON object, such as {"type":"ping"}`)
+	}
+	members := Members{}
+	for dec.More() {
+		key, err := dec.Token()
+		var value json.RawMessage
+		if err == nil {
+			err = dec.Decode(&value)
+		}
+		if err != nil {
+			return nil, notJSON(err)
+		}
+		name, _ := key.(string)
+		if _, twice := members[name]; twice {
+			return nil, Errorf(BadFrame, "%.40q is given twice", name)
+		}
+		if len(members) == maxMembers {
+			return nil, Errorf(BadFrame, "the frame has more than %d fields", maxMembers)
+		}
+		members[name] = value
+	}
+	if _, err := dec.Token(); err != nil {
+		return nil, notJSON(err)
+	}
+	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
+		return nil, Errorf(BadFrame, "expected one JSON object, and nothing after it")
+	}
+	return members, nil
+}
+
+func notJSON(err error) *Error {
+	if strings.Contains(err.Error(), "exceeded max depth") {
+		return Errorf(TooLarge, "the frame nests deeper than jsonDepth allows")
+	}
+	if errors.Is(err, io.EOF) {
+		err = io.ErrUnexpectedEOF
+	}
+	return Errorf(BadFrame, "the frame is not valid JSON: %v", err)
+}
+
+// Frame validates the members as a client frame. A null field counts as absent.
+func (m Members) Frame(limits Limits) (Frame, *Error) {
+	var f Frame
+	var first *Error
+	set := func(name string) {
+		if !m.has(name) {
+			return
+		}
+		if err := f.set(name, m[name], limits); err != nil && first == nil {
+			first = err
+		}
+	}
+	set("id")
+	set("sessionId")
+	set("type")
+	required, optional, ok := fieldsOf(f.Type)
+	if !ok {
+		return f, Errorf(BadFrame, "type must be resume, prompt, cancel, approve, history, leave, auth or ping")
+	}
+	known := slices.Concat([]string{"type", "id"}, required, optional)
+	for name := range m {
+		if !slices.Contains(known, name) {
+			return f, Errorf(BadFrame, "unknown field %.40q; %s takes %s", name, f.Type, strings.Join(known[1:], ", "))
+		}
+	}
+	for _, name := range required {
+		if !m.has(name) {
+			return f, Errorf(BadFrame, "%s needs %s", f.Type, name)
+		}
+	}
+	for _, name := range known[2:] {
+		set(name)
+	}
+	return f, first
+}
+
+func (m Members) has(name string) bool {
+	value, ok := m[name]
+	return ok && string(value) != "null"
+}

@@ -1,0 +1,146 @@
+package protocol
+
+import (
+	"encoding/json"
+	"strconv"
+	"strings"
+)
+
+// set validates one field and stores it in f.
+func (f *Frame) set(name string, raw json.RawMessage, limits Limits) (err *Error) {
+	v := field{name, raw}
+	var n *int64
+	switch name {
+	case "type":
+		f.Type, err = v.text(idBytes)
+	case "id":
+		f.ID, err = v.text(idBytes)
+	case "token":
+		f.Token, err = v.text(AnonymousFrameBytes)
+	case "reason":
+		f.Reason, err = v.text(ValueBytes)
+	case "text":
+		if f.Text, err = v.text(limits.PromptBytes); err == nil && strings.TrimSpace(f.Text) == "" {
+			err = v.expected("more than white space")
+		}
+	case "sessionId":
+		f.SessionID, err = v.id()
+	case "runId":
+		f.RunID, err = v.id()
+	case "replaces":
+		f.Replaces, err = v.id()
+	case "approvalId":
+		f.ApprovalID, err = v.id()
+	case "after":
+		f.After, err = v.integer(-1, maxSeq)
+	case "afterTime":
+		f.AfterTime, err = v.integer(0, maxSeq)
+	case "before":
+		f.Before, err = v.integer(0, maxSeq)
+	case "window":
+		if n, err = v.integer(1, MaxRuns); err == nil {
+			f.Window = int(*n)
+		}
+	case "limit":
+		if n, err = v.integer(1, MaxRuns); err == nil {
+			f.Limit = int(*n)
+		}
+	case "compact":
+		f.Compact, err = v.boolean()
+	case "approved":
+		f.Approved = new(bool)
+		*f.Approved, err = v.boolean()
+	case "ifBusy":
+		f.IfBusy, err = v.ifBusy()
+	case "context":
+		f.Context, err = v.value(limits.ContextBytes, limits.JSONDepth)
+	case "value":
+		f.Value, err = v.value(ValueBytes, limits.JSONDepth)
+	}
+	return err
+}
+
+type field struct {
+	name string
+	raw  json.RawMessage
+}
+
+func (v field) expected(what string) *Error {
+	return Errorf(BadFrame, "%s must be %s", v.name, what)
+}
+
+func (v field) tooLarge(size, limit int) *Error {
+	return Errorf(TooLarge, "%s is %d bytes; the limit is %d", v.name, size, limit)
+}
+
+func (v field) text(limit int) (string, *Error) {
+	var s string
+	if json.Unmarshal(v.raw, &s) != nil {
+		return "", v.expected("a string")
+	}
+	if len(s) > limit {
+		return "", v.tooLarge(len(s), limit)
+	}
+	return s, nil
+}
+
+func (v field) id() (string, *Error) {
+	s, err := v.text(idBytes)
+	if err != nil || !ValidID(s) {
+		return "", v.expected(`a string of 1 to 128 of A-Z a-z 0-9 . _ : @ -, and not "." or ".."`)
+	}
+	return s, nil
+}
+
+func (v field) integer(low, high int64) (*int64, *Error) {
+	n, err := strconv.ParseInt(string(v.raw), 10, 64)
+	if err != nil || n < low || n > high {
+		return nil, Errorf(BadFrame, "%s must be an integer from %d to %d", v.name, low, high)
+	}
+	return &n, nil
+}
+
+func (v field) boolean() (bool, *Error) {
+	if s := string(v.raw); s == "true" || s == "false" {
+		return s == "true", nil
+	}
+	return false, v.expected("true or false")
+}
+
+func (v field) ifBusy() (IfBusy, *Error) {
+	s, _ := v.text(idBytes)
+	if mode := IfBusy(s); mode == Queue || mode == Reject || mode == Interrupt || mode == Steer {
+		return mode, nil
+	}
+	return "", v.expected("queue, reject, interrupt or steer")
+}
+
+func (v field) value(limit, maxDepth int) (json.RawMessage, *Error) {
+	if len(v.raw) > limit {
+		return nil, v.tooLarge(len(v.raw), limit)
+	}
+	if d := depth(v.raw); d > maxDepth {
+		return nil, Errorf(TooLarge, "%s nests %d deep; the limit is %d", v.name, d, maxDepth)
+	}
+	return v.raw, nil
+}
+
+// depth measures the nesting of valid JSON.
+func depth(data []byte) (deepest int) {
+	level, quoted := 0, false
+	for i := 0; i < len(data); i++ {
+		switch c := data[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '{' || c == '[':
+			level++
+			deepest = max(deepest, level)
+		case c == '}' || c == ']':
+			level--
+		}
+	}
+	return deepest
+}

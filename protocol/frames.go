@@ -1,0 +1,124 @@
+package protocol
+
+import "encoding/json"
+
+// The types of client frames.
+const (
+	Resume  = "resume"
+	Prompt  = "prompt"
+	Cancel  = "cancel"
+	Approve = "approve"
+	History = "history"
+	Leave   = "leave"
+	Auth    = "auth"
+	Ping    = "ping"
+)
+
+// IfBusy says what a prompt does while another run is active.
+type IfBusy string
+
+// The values of [IfBusy]. The empty one means Queue.
+const (
+	Queue     IfBusy = "queue"
+	Reject    IfBusy = "reject"
+	Interrupt IfBusy = "interrupt"
+	Steer     IfBusy = "steer"
+)
+
+// Frame is any client frame. Type says which fields count.
+type Frame struct {
+	Type      string `json:"type"`
+	ID        string `json:"id,omitempty"`
+	SessionID string `json:"sessionId,omitempty"`
+
+	After     *int64 `json:"after,omitempty"`
+	AfterTime *int64 `json:"afterTime,omitempty"`
+	Window    int    `json:"window,omitempty"`
+	Compact   bool   `json:"compact,omitempty"`
+	Before    *int64 `json:"before,omitempty"`
+	Limit     int    `json:"limit,omitempty"`
+
+	Text     string          `json:"text,omitempty"`
+	RunID    string          `json:"runId,omitempty"`
+	IfBusy   IfBusy          `json:"ifBusy,omitempty"`
+	Replaces string          `json:"replaces,omitempty"`
+	Context  json.RawMessage `json:"context,omitempty"`
+
+	ApprovalID string          `json:"approvalId,omitempty"`
+	Approved   *bool           `json:"approved,omitempty"`
+	Reason     string          `json:"reason,omitempty"`
+	Value      json.RawMessage `json:"value,omitempty"`
+
+	Token string `json:"token,omitempty"`
+}
+
+// Hello is the first frame that a server sends.
+type Hello struct {
+	Type     string `json:"type"`
+	Protocol int    `json:"protocol"`
+	// Auth is "none", "required" or "accepted".
+	Auth        string `json:"auth"`
+	Agent       string `json:"agent"`
+	Sub         string `json:"sub,omitempty"`
+	Space       string `json:"space,omitempty"`
+	HeartbeatMs int64  `json:"heartbeatMs"`
+	Limits      Limits `json:"limits"`
+}
+
+// Answer is the one reply to a client frame: an "ack", an "error" or a "pong".
+type Answer struct {
+	Type      string `json:"type"`
+	ID        string `json:"id,omitempty"`
+	SessionID string `json:"sessionId,omitempty"`
+	*Error
+
+	Head      *int64            `json:"head,omitempty"`
+	RunID     string            `json:"runId,omitempty"`
+	Seq       *int64            `json:"seq,omitempty"`
+	Duplicate *bool             `json:"duplicate,omitempty"`
+	Cancelled *bool             `json:"cancelled,omitempty"`
+	Outcome   string            `json:"outcome,omitempty"`
+	Events    []json.RawMessage `json:"events,omitzero"`
+	HasMore   *bool             `json:"hasMore,omitempty"`
+	Sub       string            `json:"sub,omitempty"`
+	Space     string            `json:"space,omitempty"`
+	ExpiresAt int64             `json:"expiresAt,omitempty"`
+	Heads     map[string]int64  `json:"heads,omitzero"`
+}
+
+// Refusal makes the answer that carries err.
+func Refusal(err *Error) Answer { return Answer{Type: "error", Error: err} }
+
+// Reset tells a reader to drop what it holds. Events go on from After+1.
+type Reset struct {
+	Type      string `json:"type"`
+	SessionID string `json:"sessionId"`
+	After     int64  `json:"after"`
+	HasMore   bool   `json:"hasMore"`
+	Reason    string `json:"reason"`
+}
+
+// The reasons for a [Reset].
+const (
+	ResetWindow   = "window"
+	ResetTrimmed  = "trimmed"
+	ResetDiverged = "diverged"
+	ResetDeleted  = "deleted"
+)
+
+// Session is a row of the session list.
+type Session struct {
+	SessionID string `json:"sessionId"`
+	Title     string `json:"title"`
+	Head      int64  `json:"head"`
+	// Status is "idle", "running" or "waiting".
+	Status    string `json:"status"`
+	UpdatedAt int64  `json:"updatedAt"`
+}
+
+// SessionPage is a page of the session list, newest first.
+type SessionPage struct {
+	Sessions []Session `json:"sessions"`
+	// Next is the cursor of the following page, if there is one.
+	Next string `json:"next,omitempty"`
+}
