@@ -1,0 +1,100 @@
+package postgres
+
+import (
+	"context"
+	"embed"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+// migrations holds N.sql for each format N, which makes it from the one before.
+//
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// Advisory locks are pairs of numbers. The first is ours; the second is one of
+// these, or a bucket of sessions that do not exist yet.
+const (
+	lockClass     = 0x486f6c64 // "Hold"
+	lockMigration = createBuckets
+	lockUpdating  = createBuckets + 1
+)
+
+// prepare brings the schema to this version's format, and checks that it can be used.
+// It is one transaction, so a crash leaves no half schema, and a pooler cannot split it.
+func (s *Store) prepare(ctx context.Context) error {
+	return pgx.BeginTxFunc(ctx, s.reads, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		var readOnly, fsync bool
+		err := tx.QueryRow(ctx, `
+			SELECT current_setting('transaction_read_only')::bool, current_setting('fsync')::bool,
+				set_config('idle_in_transaction_session_timeout', '10s', true), pg_advisory_xact_lock($1, $2)`,
+			lockClass, lockMigration).Scan(&readOnly, &fsync, nil, nil)
+		if err != nil {
+			return err
+		}
+		hasSchema, format, err := readFormat(ctx, tx)
+		switch {
+		case err != nil:
+			return err
+		case format > runtime.Format:
+			return advice(fmt.Sprintf("has format %d, and this version reads up to %d; upgrade holdfast", format, runtime.Format))
+		case s.opts.ReadOnly && format < runtime.Format:
+			return advice("holds no sessions of this format; check the database's name, or run holdfast serve on it first")
+		case s.opts.ReadOnly:
+			return nil
+		case readOnly:
+			return advice("is read-only; give the URL of the primary server")
+		case !fsync:
+			s.opts.Log.Warn().Msg("PostgreSQL runs with fsync off, so a power cut can lose events that clients have seen")
+		}
+		if !hasSchema {
+			if _, err := tx.Exec(ctx, `CREATE SCHEMA holdfast`); err != nil {
+				return err
+			}
+		}
+		for format++; format <= runtime.Format; format++ {
+			script, err := migrations.ReadFile(fmt.Sprintf("migrations/%d.sql", format))
+			if err != nil {
+				return err
+			}
+			if _, err := tx.Exec(ctx, fmt.Sprintf("%s; UPDATE holdfast.format SET version = %d", script, format)); err != nil {
+				return err
+			}
+		}
+		return checkRights(ctx, tx)
+	})
+}
+
+// readFormat gives 0 for a database without a store. It asks the catalog's
+// tables, since its caches may not know yet what the lock's last holder made.
+func readFormat(ctx context.Context, tx pgx.Tx) (hasSchema bool, format int, err error) {
+	var hasTable bool
+	err = tx.QueryRow(ctx, `
+		SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = 'holdfast'),
+			EXISTS (SELECT FROM pg_tables WHERE schemaname = 'holdfast' AND tablename = 'format')`).Scan(&hasSchema, &hasTable)
+	if err == nil && hasTable {
+		err = tx.QueryRow(ctx, `SELECT version FROM holdfast.format`).Scan(&format)
+	}
+	return hasSchema, format, err
+}
+
+// checkRights makes a missing right stop the start, and not the first prompt.
+func checkRights(ctx context.Context, tx pgx.Tx) error {
+	var missing *string
+	err := tx.QueryRow(ctx, `
+		SELECT string_agg(rights || ' on ' || name, '; ') FROM (
+			SELECT name, string_agg(verb, ', ') AS rights
+			FROM unnest(ARRAY['holdfast.sessions', 'holdfast.blocks', 'holdfast.entries']) name,
+				unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) verb
+			WHERE NOT has_table_privilege(name, verb) GROUP BY name
+			UNION ALL
+			SELECT 'holdfast.terms', 'USAGE' WHERE NOT has_sequence_privilege('holdfast.terms', 'USAGE')
+		) m`).Scan(&missing)
+	if err == nil && missing != nil {
+		return advice("cannot be written by this user; grant it " + *missing)
+	}
+	return err
+}

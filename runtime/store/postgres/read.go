@@ -1,0 +1,203 @@
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+// reader is a [runtime.Reader] on a pool or a transaction.
+//
+// A query for many keys joins them to a LATERAL subquery with a LIMIT. That
+// leaves the planner no choice but the index, however stale its statistics are.
+type reader struct {
+	db interface {
+		Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	}
+}
+
+// each scans each row into the same targets, and then calls row.
+func (r reader) each(ctx context.Context, doing, sql string, args, targets []any, row func()) error {
+	rows, _ := r.db.Query(ctx, sql, args...) // rows carries the error too
+	return failure(doing, forEach(rows, targets, row))
+}
+
+func forEach(rows pgx.Rows, targets []any, row func()) error {
+	_, err := pgx.ForEachRow(rows, targets, func() error { row(); return nil })
+	return err
+}
+
+const (
+	recordColumns = `log, version, next, time, outputs, streamed, state, updated, due, loose, oldest`
+	// eachKey has a row k for each key of the first two parameters, numbered n from 1.
+	eachKey = `unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY k(space, id, n)`
+	ofKey   = `FROM holdfast.sessions WHERE space = k.space AND id = k.id LIMIT 1`
+	// clock is the database's time in Unix milliseconds.
+	clock = `floor(extract(epoch FROM clock_timestamp()) * 1000)::bigint`
+)
+
+// recordTargets gives first, and then the places of recordColumns in r.
+func recordTargets(r *runtime.Record, first ...any) []any {
+	return append(first, (*[16]byte)(&r.Log), &r.Version, &r.Next, &r.Time, &r.Outputs, &r.Streamed, &r.State, &r.Updated,
+		&r.Times[runtime.Due], &r.Times[runtime.Loose], &r.Times[runtime.Oldest])
+}
+
+// keyColumns holds keys as the two arrays that a query takes.
+type keyColumns struct{ spaces, ids [][]byte }
+
+func (c *keyColumns) add(k runtime.Key) {
+	c.spaces, c.ids = append(c.spaces, []byte(k.Space)), append(c.ids, []byte(k.ID))
+}
+
+func keyArgs(keys []runtime.Key, more ...any) []any {
+	var c keyColumns
+	for _, k := range keys {
+		c.add(k)
+	}
+	return append([]any{c.spaces, c.ids}, more...)
+}
+
+// Records implements [runtime.Reader].
+func (r reader) Records(ctx context.Context, keys []runtime.Key) ([]runtime.Record, error) {
+	records := make([]runtime.Record, len(keys))
+	var n int64
+	var record runtime.Record
+	err := r.each(ctx, "read sessions", `SELECT n, s.* FROM `+eachKey+`, LATERAL (SELECT `+recordColumns+` `+ofKey+`) s`,
+		keyArgs(keys), recordTargets(&record, &n), func() { records[n-1] = record })
+	return records, err
+}
+
+// The block queries step through the index one block at a time, for all spans
+// together, and so read nothing beyond a span's MaxBytes. Each starts from a
+// row that is no block, whose edge is where the first step looks.
+const (
+	eachSpan = `unnest($1::bigint[], $2::uuid[], $3::bigint[], $4::bigint[], $5::bigint[]) s(n, log, lo, hi, room)`
+
+	blocksForward = `
+		WITH RECURSIVE walk(n, log, edge, hi, room, first, last, data) AS (
+			SELECT n, log, lo, hi, room, NULL::bigint, NULL::bigint, NULL::bytea FROM ` + eachSpan + `
+			UNION ALL
+			SELECT n, log, b.last + 1, hi, room - coalesce(length(b.data), 0), b.first, b.last, b.data
+			FROM walk w, LATERAL (
+				SELECT first, last, data FROM holdfast.blocks WHERE log = w.log AND last >= w.edge ORDER BY last LIMIT 1) b
+			WHERE room > 0 AND edge <= hi AND b.first <= hi)
+		SELECT n, first, last, data FROM walk WHERE last IS NOT NULL`
+
+	blocksBackward = `
+		WITH RECURSIVE walk(n, log, lo, edge, room, first, last, data) AS (
+			SELECT n, log, lo, coalesce((
+					SELECT CASE WHEN first <= s.hi THEN last END
+					FROM holdfast.blocks WHERE log = s.log AND last >= s.hi ORDER BY blocks.last LIMIT 1), hi),
+				room, NULL::bigint, NULL::bigint, NULL::bytea FROM ` + eachSpan + `
+			UNION ALL
+			SELECT n, log, lo, b.first - 1, room - coalesce(length(b.data), 0), b.first, b.last, b.data
+			FROM walk w, LATERAL (
+				SELECT first, last, data FROM holdfast.blocks
+				WHERE log = w.log AND last BETWEEN w.lo AND w.edge ORDER BY last DESC LIMIT 1) b
+			WHERE room > 0)
+		SELECT n, first, last, data FROM walk WHERE last IS NOT NULL`
+)
+
+// Blocks implements [runtime.Reader].
+func (r reader) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.Block, error) {
+	lists := make([][]runtime.Block, len(spans))
+	for reverse, sql := range map[bool]string{false: blocksForward, true: blocksBackward} {
+		var numbers, from, to, room []int64
+		var logs [][16]byte
+		for i, s := range spans {
+			if s.Reverse == reverse && s.From <= s.To {
+				numbers, logs = append(numbers, int64(i)), append(logs, s.Log)
+				from, to, room = append(from, s.From), append(to, s.To), append(room, int64(max(s.MaxBytes, 1)))
+			}
+		}
+		if len(numbers) == 0 {
+			continue
+		}
+		var n int64
+		var b runtime.Block
+		err := r.each(ctx, "read events", sql, []any{numbers, logs, from, to, room},
+			[]any{&n, &b.First, &b.Last, &b.Data}, func() { lists[n] = append(lists[n], b) })
+		if err != nil {
+			return nil, err
+		}
+	}
+	// Sorting here spares the database a sort of the data.
+	for i, list := range lists {
+		slices.SortFunc(list, func(a, b runtime.Block) int { return cmp.Compare(a.Last, b.Last) })
+		if spans[i].Reverse {
+			slices.Reverse(list)
+		}
+	}
+	return lists, nil
+}
+
+// Entries implements [runtime.Reader].
+func (r reader) Entries(ctx context.Context, q runtime.EntryRange) (entries []runtime.Entry, err error) {
+	order := "ASC"
+	if q.Reverse {
+		order = "DESC"
+	}
+	var name []byte
+	var e runtime.Entry
+	err = r.each(ctx, "read entries",
+		`SELECT name, seq, value FROM holdfast.entries WHERE log = $1 AND name >= $2 AND name < $3 ORDER BY name `+order+` LIMIT $4`,
+		[]any{[16]byte(q.Log), []byte(q.From), []byte(q.To), max(q.Limit, 0)}, []any{&name, &e.Seq, &e.Value}, func() {
+			e.Name = string(name)
+			entries = append(entries, e)
+		})
+	return entries, err
+}
+
+func (r reader) listed(ctx context.Context, where string, args ...any) (page []runtime.Listed, err error) {
+	var space, id []byte
+	var record runtime.Record
+	err = r.each(ctx, "list sessions", `SELECT space, id, `+recordColumns+` FROM holdfast.sessions WHERE `+where,
+		args, recordTargets(&record, &space, &id), func() {
+			page = append(page, runtime.Listed{Key: runtime.Key{Space: string(space), ID: string(id)}, Record: record})
+		})
+	return page, err
+}
+
+// List implements [runtime.Reader].
+func (r reader) List(ctx context.Context, space string, after runtime.Position, limit int) ([]runtime.Listed, error) {
+	if after == (runtime.Position{}) {
+		after.Updated = math.MaxInt64
+	}
+	return r.listed(ctx, `sha256(space) = sha256($1) AND (updated, id) < ($2, $3) ORDER BY updated DESC, id DESC LIMIT $4`,
+		[]byte(space), after.Updated, []byte(after.ID), max(limit, 0))
+}
+
+// All implements [runtime.Reader].
+func (r reader) All(ctx context.Context, after runtime.Key, limit int) ([]runtime.Listed, error) {
+	return r.listed(ctx, `(space, id) > ($1, $2) ORDER BY space, id LIMIT $3`, []byte(after.Space), []byte(after.ID), max(limit, 0))
+}
+
+// Scan implements [runtime.Store].
+func (s *Store) Scan(ctx context.Context, index runtime.Index, offset int64, limit int) (keys []runtime.Key, err error) {
+	column := [...]string{runtime.Due: "due", runtime.Loose: "loose", runtime.Oldest: "oldest"}[index]
+	sql := fmt.Sprintf(`
+		SELECT space, id FROM holdfast.sessions
+		WHERE %[1]s <> 0 AND %[1]s <= (SELECT least(%[2]s + $1::bigint::numeric, %[3]d)::bigint)
+		ORDER BY %[1]s LIMIT $2`, column, clock, int64(runtime.Never))
+	var space, id []byte
+	err = s.each(ctx, "look for work", sql, []any{offset, max(limit, 0)}, []any{&space, &id}, func() {
+		keys = append(keys, runtime.Key{Space: string(space), ID: string(id)})
+	})
+	return keys, err
+}
+
+// Changed implements [runtime.SharedStore].
+func (s *Store) Changed(ctx context.Context, keys []runtime.Key, versions []int64) (changed []runtime.Key, err error) {
+	var n int64
+	err = s.each(ctx, "look for changes", `
+		SELECT n FROM unnest($1::bytea[], $2::bytea[], $3::bigint[]) WITH ORDINALITY k(space, id, known, n)
+		WHERE known <> coalesce((SELECT version `+ofKey+`), 0)`,
+		keyArgs(keys, versions), []any{&n}, func() { changed = append(changed, keys[n-1]) })
+	return changed, err
+}

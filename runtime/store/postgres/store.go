@@ -1,0 +1,173 @@
+// Package postgres is the store that several instances share. It keeps to the
+// schema "holdfast", and leaves no state on a connection between transactions,
+// so it also works through a transaction pooler.
+package postgres
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/rs/zerolog"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+// Options configures [Open]. The zero value suits a runtime with the default lease.
+type Options struct {
+	// Lease is the runtime's [runtime.Config.Lease]. An instance that falls silent
+	// in a transaction loses its locks after half of it. The default is 8 seconds.
+	Lease time.Duration
+	// Log hears when wake-ups between instances stop and start working.
+	Log zerolog.Logger
+	// ReadOnly opens a store that exists, without creating or migrating it. Update then fails.
+	ReadOnly bool
+}
+
+// Store is a [runtime.SharedStore] on PostgreSQL.
+type Store struct {
+	reader
+	opts Options
+	// Commits and their notices have a pool of their own, so that no reader delays them.
+	reads, writes *pgxpool.Pool
+	notifier      notifier
+	lastEviction  atomic.Int64 // Unix milliseconds
+	closeOnce     sync.Once
+}
+
+var _ runtime.SharedStore = (*Store)(nil)
+
+const (
+	defaultLease   = 8 * time.Second
+	connectTimeout = 5 * time.Second
+)
+
+// Open connects to the database at url, and creates or migrates the schema. Any
+// number of instances may do so at once. The URL takes libpq's parameters and
+// pgxpool's. An error is one line, and never holds the password.
+func Open(ctx context.Context, url string, opts Options) (*Store, error) {
+	opts.Lease = cmp.Or(opts.Lease, defaultLease)
+	config, err := parseURL(url)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{opts: opts}
+	if s.reads, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+		return nil, explain(config, err)
+	}
+	s.reader = reader{s.reads}
+	config = config.Copy()
+	config.MaxConns, config.MinConns, config.MinIdleConns = 2, 0, 0
+	if err = s.prepare(ctx); err == nil {
+		s.writes, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
+	}
+	if err != nil {
+		s.reads.Close()
+		return nil, explain(config, err)
+	}
+	s.notifier.start(s.writes, rand.Text())
+	return s, nil
+}
+
+func parseURL(url string) (*pgxpool.Config, error) {
+	// With a bare @ or / in it, part of a password would be taken for a host or a database, and be printed.
+	_, rest, _ := strings.Cut(url, "://")
+	rest, _, _ = strings.Cut(rest, "?")
+	authority, path, _ := strings.Cut(rest, "/")
+	config, err := pgxpool.ParseConfig(url)
+	if err != nil || strings.Count(authority, "@") > 1 || strings.Contains(path, "@") {
+		cause := ""
+		if file, ok := errors.AsType[*fs.PathError](err); ok {
+			cause = " (" + file.Error() + ")"
+		}
+		return nil, fmt.Errorf("the store's URL is not valid%s; write postgres://USER:PASSWORD@HOST:PORT/DATABASE?PARAMETER=VALUE, with @ : / ? # %% in the password percent-encoded", cause)
+	}
+	conn := config.ConnConfig
+	conn.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe // a named statement is state on the connection
+	conn.ConnectTimeout = cmp.Or(conn.ConnectTimeout, connectTimeout)
+	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "holdfast")
+	// A pooler can hand on notices that were meant for a listener, and pgx would keep them for ever.
+	conn.OnNotification = func(*pgconn.PgConn, *pgconn.Notification) {}
+	return config, nil
+}
+
+// advice is an error that already says what to do.
+type advice string
+
+func (a advice) Error() string { return string(a) }
+
+// explain turns an error in opening the store into one line that says what to do.
+func explain(config *pgxpool.Config, err error) error {
+	c := config.ConnConfig
+	where := fmt.Sprintf("store postgres://%s@%s/%s", c.User, net.JoinHostPort(c.Host, strconv.Itoa(int(c.Port))), c.Database)
+	if own, ok := errors.AsType[advice](err); ok {
+		return fmt.Errorf("%s %w", where, own)
+	}
+	refusal, ok := errors.AsType[*pgconn.PgError](err)
+	if !ok {
+		// Each address and TLS mode that was tried has a line, and the last says enough.
+		lines := strings.Split(err.Error(), "\n")
+		return fmt.Errorf("%s cannot be reached (%s); check the URL, and that PostgreSQL is running", where, strings.TrimSpace(lines[len(lines)-1]))
+	}
+	remedy := "check the URL and the server's log"
+	switch refusal.Code {
+	case "28P01", "28000":
+		remedy = "check the user, the password and pg_hba.conf"
+	case "3D000":
+		remedy = "create the database, or correct its name in the URL"
+	case "42501":
+		remedy = "grant this user CREATE on the database, or make it the owner of the schema holdfast and all in it"
+	case "42P07":
+		remedy = "the schema holdfast holds something else, so use another database"
+	}
+	return fmt.Errorf("%s: %s; %s", where, strings.Join(strings.Fields(refusal.Message), " "), remedy)
+}
+
+// failure says what the store was doing when the database failed.
+func failure(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok && (e.Code == "XX001" || e.Code == "XX002") {
+		return fmt.Errorf("%s in PostgreSQL: %w: %w", doing, runtime.ErrDamaged, err)
+	}
+	return fmt.Errorf("%s in PostgreSQL: %w", doing, err)
+}
+
+// Ping implements [runtime.Store].
+func (s *Store) Ping(ctx context.Context) error { return failure("ping", s.reads.Ping(ctx)) }
+
+// Snapshot implements [runtime.Store]. While it runs, the database cannot vacuum.
+func (s *Store) Snapshot(ctx context.Context, read func(runtime.Reader) error) error {
+	// The SELECT fixes the view. The reader may be slow, as when it feeds a pipe.
+	tx, err := s.reads.BeginTx(ctx, pgx.TxOptions{BeginQuery: `
+		BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+		SELECT set_config('idle_in_transaction_session_timeout', '0', true)`})
+	if err != nil {
+		return failure("begin a snapshot", err)
+	}
+	defer func() { _ = tx.Rollback(ctx) }()
+	return read(reader{tx})
+}
+
+// Close tells the other instances of the last commits, and closes all connections.
+func (s *Store) Close() error {
+	s.closeOnce.Do(func() {
+		s.notifier.stop()
+		s.writes.Close()
+		s.reads.Close()
+	})
+	return nil
+}

@@ -1,0 +1,140 @@
+package postgres
+
+import (
+	"github.com/jackc/pgx/v5"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+// columns holds the rows of one statement, as the arrays that it unnests: keys,
+// then logs, then numbers, then bytes. A statement uses those that it needs.
+type columns struct {
+	rows    int
+	keys    keyColumns
+	logs    [][16]byte
+	numbers [][]int64
+	bytes   [][][]byte
+}
+
+func (c *columns) ofKey(k runtime.Key) *columns {
+	c.keys.add(k)
+	return c
+}
+
+func (c *columns) ofLog(log runtime.LogID) *columns {
+	c.logs = append(c.logs, log)
+	return c
+}
+
+func (c *columns) with(data ...[]byte) *columns {
+	c.bytes = appendRow(c.bytes, data)
+	return c
+}
+
+// add ends a row.
+func (c *columns) add(numbers ...int64) {
+	c.numbers = appendRow(c.numbers, numbers)
+	c.rows++
+}
+
+func appendRow[T any](columns [][]T, row []T) [][]T {
+	if columns == nil {
+		columns = make([][]T, len(row))
+	}
+	for i, v := range row {
+		columns[i] = append(columns[i], v)
+	}
+	return columns
+}
+
+func (c *columns) queue(b *pgx.Batch, sql string, last ...any) {
+	if c.rows == 0 {
+		return
+	}
+	var args []any
+	if c.keys.ids != nil {
+		args = append(args, c.keys.spaces, c.keys.ids)
+	}
+	if c.logs != nil {
+		args = append(args, c.logs)
+	}
+	for _, column := range c.numbers {
+		args = append(args, column)
+	}
+	for _, column := range c.bytes {
+		args = append(args, column)
+	}
+	b.Queue(sql, append(args, last...)...)
+}
+
+// writes turns any number of changes into at most one statement of each kind.
+type writes struct {
+	progressed, saved, deleted columns // sessions
+	erased, trimmed            columns // logs
+	removed, added             columns // blocks
+	unset, set                 columns // entries
+}
+
+func (w *writes) add(c *runtime.Change) {
+	r := &c.Record
+	switch {
+	case c.Write == runtime.WriteProgress:
+		w.progressed.ofKey(c.Key).add(r.Next, r.Time, r.Outputs, r.Streamed)
+	case r.Exists():
+		w.saved.ofKey(c.Key).ofLog(r.Log).with(r.State).add(r.Next, r.Time, r.Outputs, r.Streamed,
+			r.Updated, r.Times[runtime.Due], r.Times[runtime.Loose], r.Times[runtime.Oldest])
+	default:
+		w.deleted.ofKey(c.Key).add()
+	}
+	if c.Erase != (runtime.LogID{}) {
+		w.erased.ofLog(c.Erase).add()
+	}
+	if c.Trim > 0 {
+		w.trimmed.ofLog(r.Log).add(c.Trim)
+	}
+	for _, last := range c.Remove {
+		w.removed.ofLog(r.Log).add(last)
+	}
+	for _, b := range c.Blocks {
+		w.added.ofLog(r.Log).with(b.Data).add(b.Last, b.First)
+	}
+	for _, e := range c.Entries {
+		if e.Value == nil {
+			w.unset.ofLog(r.Log).with([]byte(e.Name)).add()
+		} else {
+			w.set.ofLog(r.Log).with([]byte(e.Name), e.Value).add(e.Seq)
+		}
+	}
+}
+
+func (w *writes) batch(term int64) *pgx.Batch {
+	b := new(pgx.Batch)
+	w.progressed.queue(b, `
+		UPDATE holdfast.sessions s SET version = $7, next = k.next, time = k.time, outputs = k.outputs, streamed = k.streamed
+		FROM unnest($1::bytea[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[]) k(space, id, next, time, outputs, streamed)
+		WHERE s.space = k.space AND s.id = k.id`, term)
+	w.saved.queue(b, `
+		INSERT INTO holdfast.sessions (space, id, log, next, time, outputs, streamed, updated, due, loose, oldest, state, version)
+		SELECT *, $13::bigint FROM unnest($1::bytea[], $2::bytea[], $3::uuid[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
+			$8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bytea[])
+		ON CONFLICT (space, id) DO UPDATE SET (`+recordColumns+`) = (excluded.log, excluded.version, excluded.next, excluded.time,
+			excluded.outputs, excluded.streamed, excluded.state, excluded.updated, excluded.due, excluded.loose, excluded.oldest)`, term)
+	w.deleted.queue(b, `DELETE FROM holdfast.sessions s USING `+eachKey+` WHERE s.space = k.space AND s.id = k.id`)
+
+	w.erased.queue(b, `DELETE FROM holdfast.blocks WHERE log = ANY($1::uuid[])`)
+	w.erased.queue(b, `DELETE FROM holdfast.entries WHERE log = ANY($1::uuid[])`)
+	const eachSeq = `unnest($1::uuid[], $2::bigint[]) k(log, seq)`
+	w.trimmed.queue(b, `DELETE FROM holdfast.blocks b USING `+eachSeq+` WHERE b.log = k.log AND b.last < k.seq`)
+	w.trimmed.queue(b, `DELETE FROM holdfast.entries e USING `+eachSeq+` WHERE e.log = k.log AND e.seq < k.seq`)
+
+	w.removed.queue(b, `DELETE FROM holdfast.blocks b USING `+eachSeq+` WHERE b.log = k.log AND b.last = k.seq`)
+	w.added.queue(b, `
+		INSERT INTO holdfast.blocks (log, last, first, data) SELECT * FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bytea[])
+		ON CONFLICT (log, last) DO UPDATE SET first = excluded.first, data = excluded.data`)
+
+	w.unset.queue(b, `DELETE FROM holdfast.entries e USING unnest($1::uuid[], $2::bytea[]) k(log, name) WHERE e.log = k.log AND e.name = k.name`)
+	w.set.queue(b, `
+		INSERT INTO holdfast.entries (log, seq, name, value) SELECT * FROM unnest($1::uuid[], $2::bigint[], $3::bytea[], $4::bytea[])
+		ON CONFLICT (log, name) DO UPDATE SET seq = excluded.seq, value = excluded.value`)
+	return b
+}
