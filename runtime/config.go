@@ -1,0 +1,89 @@
+package runtime
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/rs/zerolog"
+)
+
+// Config sets up a [Runtime]. Store and Agent are required. Any other zero field takes its default.
+type Config struct {
+	// Store stays the caller's to close, after the runtime.
+	Store Store
+	Agent Agent
+	// AgentName is announced to clients. The default is "custom".
+	AgentName string
+	// Tools are the tools that the agent can call. Their names differ.
+	Tools []Tool
+
+	// Limits default, field by field, to [protocol.DefaultLimits].
+	Limits protocol.Limits
+	// MaxSteps fails a run that loops. The default is 100.
+	MaxSteps int
+	// StepTimeout fails a run whose step hangs. The default is an hour.
+	StepTimeout time.Duration
+	// ToolTimeout gives a failed result for a tool that hangs. The default is 10 minutes.
+	ToolTimeout time.Duration
+	// ApprovalTimeout is how long an approval waits. The default is 24 hours.
+	ApprovalTimeout time.Duration
+	// MaxRuns and MaxRunsPerUser refuse a prompt that would start a run while that
+	// many execute on this instance. The default is no limit.
+	MaxRuns, MaxRunsPerUser int
+	// Retention removes runs that ended this long ago. The default keeps all.
+	Retention time.Duration
+	// Lease is how long a silent instance keeps its runs in a [SharedStore]. The default is 8 seconds.
+	Lease time.Duration
+
+	// Log never gets a prompt or a model's output. The default logs nothing.
+	Log      zerolog.Logger
+	Observer Observer
+	Tracer   Tracer
+}
+
+func (c Config) withDefaults() Config {
+	c.AgentName = cmp.Or(c.AgentName, "custom")
+	c.MaxSteps = cmp.Or(c.MaxSteps, 100)
+	c.StepTimeout = cmp.Or(c.StepTimeout, time.Hour)
+	c.ToolTimeout = cmp.Or(c.ToolTimeout, 10*time.Minute)
+	c.ApprovalTimeout = cmp.Or(c.ApprovalTimeout, 24*time.Hour)
+	c.Lease = cmp.Or(c.Lease, 8*time.Second)
+	l, d := &c.Limits, protocol.DefaultLimits()
+	l.PromptBytes = cmp.Or(l.PromptBytes, d.PromptBytes)
+	l.ContextBytes = cmp.Or(l.ContextBytes, d.ContextBytes)
+	l.FrameBytes = cmp.Or(l.FrameBytes, d.FrameBytes)
+	l.ToolOutputBytes = cmp.Or(l.ToolOutputBytes, d.ToolOutputBytes)
+	l.QueuedPrompts = cmp.Or(l.QueuedPrompts, d.QueuedPrompts)
+	l.SessionsPerSocket = cmp.Or(l.SessionsPerSocket, d.SessionsPerSocket)
+	l.JSONDepth = cmp.Or(l.JSONDepth, d.JSONDepth)
+	return c
+}
+
+// Bounds that no user has reason to move.
+const (
+	// deltaBytes bounds the text of one delta, so that even escaped it fits a frame.
+	deltaBytes = 32 << 10
+	// pendingBytes of a session's output may wait for the disk before its agent must.
+	pendingBytes = 256 << 10
+	// batchBytes bounds a commit, so that no command waits long behind one.
+	batchBytes = 8 << 20
+	// blockBytes ends a block. A reader far behind decodes one block for each frame.
+	blockBytes = 192 << 10
+	// readBytes bounds one read of stored blocks.
+	readBytes = 64 << 10
+	// tailBytes of events stay in memory for readers that lag, beside a session's last commit.
+	tailBytes = 64 << 10
+	// parallelTools bounds the tools of one run that execute at once.
+	parallelTools = 16
+	// maxCrashes ends a run that may itself be what kills the process.
+	maxCrashes = 3
+	// storeTimeout turns a shared store's silence into "unavailable".
+	storeTimeout = 5 * time.Second
+	// retryAfter is the pause before the store is asked again.
+	retryAfter = 200 * time.Millisecond
+	// pollEvery bounds how late a deadline or another instance's run is picked up.
+	pollEvery = 400 * time.Millisecond
+	// packAfter lets a session rest before it is compacted.
+	packAfter = 10 * time.Second
+)

@@ -1,0 +1,133 @@
+package runtime
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+)
+
+func (d *decision) openApproval(q Question, callID string) {
+	r := d.state.Run
+	a := approval{
+		// With the time in it, an answer meant for a deleted or restored log approves nothing in this one.
+		ID:        d.nextID("a") + "-" + strconv.FormatInt(d.now, 36),
+		CallID:    callID,
+		ExpiresAt: d.now + max(cmp.Or(q.Timeout, d.cfg.ApprovalTimeout).Milliseconds(), 1),
+	}
+	a.Seq = d.log(protocol.ApprovalRequested, protocol.Data{
+		RunID: r.ID, ApprovalID: a.ID, CallID: callID, Prompt: q.Prompt, Schema: q.Schema, ExpiresAt: a.ExpiresAt,
+	})
+	d.put(approvalName(a.ID), a.Seq, approvalEntry{Schema: q.Schema})
+	d.putPrivate(privateName(a.Seq), a.Seq, q.Private)
+	r.Approvals = append(r.Approvals, a)
+}
+
+// approve answers an approval. The first answer stands.
+type approve struct{ Command }
+
+func (a *approve) apply(d *decision) protocol.Answer {
+	f := &a.Frame
+	var entry approvalEntry
+	if !d.get(approvalName(f.ApprovalID), &entry) {
+		return refuse(protocol.NotFound, "approvalId %s names no approval in this session", f.ApprovalID)
+	}
+	i := -1
+	if r := d.state.Run; r != nil {
+		i = slices.IndexFunc(r.Approvals, func(open approval) bool { return open.ID == f.ApprovalID })
+	}
+	if i < 0 {
+		return protocol.Answer{Type: "ack", Outcome: entry.Outcome}
+	}
+	data := protocol.Data{Outcome: protocol.Denied, By: a.User, Reason: f.Reason}
+	if *f.Approved {
+		if err := satisfies(entry.Schema, f.Value); err != nil {
+			return refuse(protocol.BadFrame, "value does not satisfy the approval's schema: %.500s", strings.Join(strings.Fields(err.Error()), " "))
+		}
+		data.Outcome, data.Value = protocol.Approved, f.Value
+	}
+	d.resolve(i, data)
+	return protocol.Answer{Type: "ack", Outcome: data.Outcome}
+}
+
+func (d *decision) expireApprovals() {
+	for r := d.state.Run; r != nil; {
+		i := slices.IndexFunc(r.Approvals, func(a approval) bool { return a.ExpiresAt <= d.now })
+		if i < 0 {
+			return
+		}
+		d.resolve(i, protocol.Data{Outcome: protocol.Expired})
+	}
+}
+
+// resolve settles an approval, and with it the call that waits for it.
+func (d *decision) resolve(i int, data protocol.Data) {
+	r := d.state.Run
+	at := r.callIndex(r.Approvals[i].CallID)
+	d.logResolution(i, data)
+	if at < 0 {
+		return
+	}
+	switch c := &r.Calls[at]; {
+	case c.Phase == reported:
+		c.Denied = data.Outcome != protocol.Approved
+	case data.Outcome == protocol.Approved:
+		c.Phase = cleared
+	case data.Outcome == protocol.Expired:
+		d.abandonCall(c.ID, protocol.Denied, "Nobody approved this call in time, so it did not run.")
+	default:
+		d.abandonCall(c.ID, protocol.Denied, strings.TrimSpace("The user denied this call. "+data.Reason))
+	}
+}
+
+func (d *decision) logResolution(i int, data protocol.Data) {
+	r := d.state.Run
+	a := r.Approvals[i]
+	data.ApprovalID = a.ID
+	d.log(protocol.ApprovalResolved, data)
+	d.put(approvalName(a.ID), a.Seq, approvalEntry{Outcome: data.Outcome})
+	r.Approvals = slices.Delete(r.Approvals, i, i+1)
+}
+
+// satisfies checks a value, which is null if absent, against a schema, if there is one.
+func satisfies(schema, value json.RawMessage) error {
+	if schema == nil {
+		return nil
+	}
+	compiled, err := compileSchema(schema)
+	if err != nil {
+		return err
+	}
+	var decoded any
+	// As float64, a number such as 1e999999999 is refused instead of being worked out.
+	if value != nil {
+		if err := json.Unmarshal(value, &decoded); err != nil {
+			return err
+		}
+	}
+	err = compiled.Validate(decoded)
+	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok && len(invalid.Causes) > 0 {
+		return invalid.Causes[0]
+	}
+	return err
+}
+
+func compileSchema(schema json.RawMessage) (*jsonschema.Schema, error) {
+	const url = "holdfast:approval"
+	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(schema))
+	if err != nil {
+		return nil, err
+	}
+	compiler := jsonschema.NewCompiler()
+	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // a $ref reads no file
+	if err := compiler.AddResource(url, doc); err != nil {
+		return nil, err
+	}
+	return compiler.Compile(url)
+}

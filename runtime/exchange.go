@@ -1,0 +1,171 @@
+package runtime
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"iter"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+// exchanges reads the log backwards, and gives each run as soon as it has reached its start.
+func (v logView) exchanges(ctx context.Context) iter.Seq2[Exchange, error] {
+	return func(yield func(Exchange, error) bool) {
+		var events []protocol.Event // of one run, newest first
+		private := map[string]json.RawMessage{}
+		for to := v.next; to > v.state.Floor; {
+			first, lines, err := v.readBack(ctx, v.state.Floor, to)
+			if errors.Is(err, errGone) {
+				return
+			}
+			if err == nil {
+				err = v.readPrivate(ctx, first, to, private)
+			}
+			for lines = protocol.AppendRanges(nil, lines); err == nil && len(lines) > 0; {
+				at := lastLine(lines)
+				var event protocol.Event
+				event, err = decodeStored(lines[at:])
+				lines = lines[:at]
+				if err != nil || event.Seq >= to {
+					continue
+				}
+				events = append(events, event)
+				if event.Type != protocol.RunStarted {
+					continue
+				}
+				slices.Reverse(events)
+				if !yield(exchangeOf(events, private), nil) {
+					return
+				}
+				events = events[:0]
+				if replaced := event.Data.Replaces; replaced != nil {
+					to = *replaced
+				}
+			}
+			if err != nil {
+				yield(Exchange{}, err)
+				return
+			}
+			to = min(to, first)
+		}
+	}
+}
+
+func (v logView) readPrivate(ctx context.Context, from, to int64, into map[string]json.RawMessage) error {
+	entries, err := v.entries(ctx, EntryRange{From: privateName(from), To: privateName(to), Limit: math.MaxInt32})
+	for _, e := range entries {
+		into[e.Name] = e.Value
+	}
+	return err
+}
+
+// draft is a Message that is being put together.
+type draft struct {
+	Message
+	messageID       string
+	text, reasoning strings.Builder
+}
+
+// transcript folds the events of one run.
+type transcript struct {
+	private map[string]json.RawMessage
+	drafts  []*draft
+	// current takes the agent's output, until a result or an answer shows that its step is over.
+	current *draft
+	// owners holds the draft of each call and each question.
+	owners map[string]*draft
+}
+
+func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) Exchange {
+	t := transcript{private: private, owners: map[string]*draft{}}
+	for i := range events {
+		e := &events[i]
+		if e.Data.SubagentID == "" {
+			t.add(e)
+		}
+		if len(private) > 0 {
+			if kept := private[stepPrivateName(e.Seq)]; kept != nil {
+				t.assistant(e).Private = kept
+			}
+		}
+	}
+	exchange := Exchange{RunID: events[0].Data.RunID}
+	for _, d := range t.drafts {
+		d.Text, d.Reasoning = d.text.String(), d.reasoning.String()
+		if d.Text != "" || d.Reasoning != "" || d.Calls != nil || d.Approvals != nil || d.Private != nil {
+			exchange.Messages = append(exchange.Messages, d.Message)
+		}
+	}
+	return exchange
+}
+
+func (t *transcript) assistant(e *protocol.Event) *draft {
+	if t.current == nil {
+		seq := e.Seq
+		if e.From != nil {
+			seq = *e.From
+		}
+		t.current = &draft{Message: Message{ID: "h" + strconv.FormatInt(seq, 10)}}
+		t.drafts = append(t.drafts, t.current)
+	}
+	return t.current
+}
+
+func (t *transcript) add(e *protocol.Event) {
+	data := &e.Data
+	switch e.Type {
+	case protocol.MessageUser:
+		d := &draft{Message: Message{ID: data.MessageID, FromUser: true}}
+		d.text.WriteString(data.Text)
+		t.drafts, t.current = append(t.drafts, d), nil
+	case protocol.MessageStarted:
+		t.current = nil
+		t.assistant(e)
+	case protocol.MessageDelta:
+		d := t.assistant(e)
+		d.messageID = data.MessageID
+		d.text.WriteString(data.Text)
+	case protocol.ReasoningDelta:
+		d := t.assistant(e)
+		d.messageID = data.MessageID
+		d.reasoning.WriteString(data.Text)
+	case protocol.MessageCompleted:
+		for _, d := range t.drafts {
+			if data.Status == protocol.Superseded && d.messageID == data.MessageID {
+				d.text.Reset()
+				d.reasoning.Reset()
+			}
+		}
+	case protocol.ToolCall:
+		d := t.assistant(e)
+		d.Calls = append(d.Calls, Call{ID: data.CallID, Name: data.Name, Args: data.Args, Private: t.private[privateName(e.Seq)]})
+		t.owners[data.CallID] = d
+	case protocol.ToolResult:
+		if d := t.owners[data.CallID]; d != nil {
+			c := &d.Calls[slices.IndexFunc(d.Calls, func(c Call) bool { return c.ID == data.CallID })]
+			c.Status, c.Output, c.Truncated = data.Status, data.Output, data.Truncated
+			t.current = nil
+		}
+	case protocol.ApprovalRequested:
+		// Only a question has private data, if only null. A tool's approval shows in its result.
+		if kept := t.private[privateName(e.Seq)]; kept != nil {
+			if string(kept) == "null" {
+				kept = nil
+			}
+			d := t.assistant(e)
+			d.Approvals = append(d.Approvals, Approval{ID: data.ApprovalID, Private: kept})
+			t.owners[data.ApprovalID] = d
+		}
+	case protocol.ApprovalResolved:
+		if d := t.owners[data.ApprovalID]; d != nil {
+			a := &d.Approvals[slices.IndexFunc(d.Approvals, func(a Approval) bool { return a.ID == data.ApprovalID })]
+			a.Outcome, a.Reason, a.Value = data.Outcome, data.Reason, data.Value
+			t.current = nil
+		}
+	}
+}

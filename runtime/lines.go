@@ -1,0 +1,29 @@
+package runtime
+
+import "bytes"
+
+// Events travel as lines of JSON, each with its newline, and are cut without being decoded.
+
+var newline = []byte{'\n'}
+
+func countLines(events []byte) int64 { return int64(bytes.Count(events, newline)) }
+
+// skipLines drops the first n lines.
+func skipLines(events []byte, n int64) []byte {
+	for ; n > 0; n-- {
+		events = events[bytes.IndexByte(events, '\n')+1:]
+	}
+	return events
+}
+
+// lastLine gives the offset at which the last line starts.
+func lastLine(events []byte) int { return bytes.LastIndexByte(events[:len(events)-1], '\n') + 1 }
+
+// fitLines gives the size and the number of the first lines that fit in limit, or of the first alone.
+func fitLines(events []byte, limit int) (size int, n int64) {
+	size = bytes.LastIndexByte(events[:min(len(events), limit)], '\n') + 1
+	if size == 0 {
+		size = bytes.IndexByte(events, '\n') + 1
+	}
+	return size, countLines(events[:size])
+}

@@ -1,0 +1,50 @@
+package runtime
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+// every calls do at intervals until ctx ends.
+func every(ctx context.Context, interval time.Duration, do func()) {
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			do()
+		}
+	}
+}
+
+// pollDue attends to deadlines that have passed, to leases that have run out, and to runs that nobody executes.
+func (rt *Runtime) pollDue(ctx context.Context) {
+	const batch = 4096
+	if rt.draining.Load() {
+		return
+	}
+	limited, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	keys, _ := rt.cfg.Store.Scan(limited, Due, 0, batch) // the next poll asks again
+	var ticked sync.WaitGroup
+	for _, key := range keys {
+		ticked.Add(1)
+		rt.submit(key, tick{}, func(protocol.Answer) { ticked.Done() })
+	}
+	ticked.Wait()
+}
+
+// renewLeases ticks each session that executes here, unless a tick already waits.
+func (rt *Runtime) renewLeases() {
+	rt.eachSession(func(s *session) {
+		if e := s.exec; e != nil && !e.renewing {
+			e.renewing = true
+			rt.enqueue(s, input{action: tick{}, done: func(protocol.Answer) { e.renewing = false }})
+		}
+	})
+}

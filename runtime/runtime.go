@@ -1,0 +1,164 @@
+package runtime
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/rs/zerolog"
+)
+
+var errStopped = protocol.Errorf(protocol.Unavailable, "the server is restarting; try again")
+
+// Runtime is one instance's runs and readers. Its methods may be called at once.
+type Runtime struct {
+	cfg Config
+	// id tells this instance's leases from those of others, and from those of its own earlier lives.
+	id     string
+	shared SharedStore // nil unless the store is one
+	// rareLog is for faults that repeat at each poll.
+	rareLog zerolog.Logger
+
+	mu       sync.Mutex
+	sessions map[Key]*session
+
+	schedule  *schedule
+	admission admission
+
+	// The stages of a shutdown: no new run, no new step or tool, no new command.
+	draining, stopping, closed atomic.Bool
+	closeOnce                  sync.Once
+	// stopped ends the committer, and cancel the other loops.
+	stopped                   chan struct{}
+	cancel                    context.CancelFunc
+	committer, loops, working sync.WaitGroup
+}
+
+// Start starts a runtime, which goes on with the runs that the store holds unfinished.
+func Start(cfg Config) (*Runtime, error) {
+	if cfg.Store == nil || cfg.Agent == nil {
+		return nil, errors.New("runtime.Config needs a Store and an Agent")
+	}
+	names := map[string]bool{}
+	for _, tool := range cfg.Tools {
+		if tool.Name == "" || tool.Run == nil || names[tool.Name] {
+			return nil, fmt.Errorf("tool %q needs a name of its own and a Run function", tool.Name)
+		}
+		names[tool.Name] = true
+	}
+	rt := &Runtime{
+		cfg: cfg.withDefaults(), id: rand.Text()[:12],
+		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
+		sessions: map[Key]*session{}, schedule: newSchedule(), stopped: make(chan struct{}),
+		admission: admission{byUser: map[string]int{}},
+	}
+	rt.shared, _ = cfg.Store.(SharedStore)
+	ctx, cancel := context.WithCancel(context.Background())
+	rt.cancel = cancel
+	if rt.shared == nil {
+		// No lease can be a living owner's, so none is waited for.
+		keys, err := cfg.Store.Scan(ctx, Due, Never, math.MaxInt32)
+		if err != nil {
+			cancel()
+			return nil, fmt.Errorf("finding unfinished runs: %w", err)
+		}
+		for _, key := range keys {
+			rt.submit(key, tick{}, nil)
+		}
+	} else {
+		rt.loops.Go(func() { rt.watch(ctx) })
+		rt.loops.Go(func() { every(ctx, rt.cfg.Lease/4, rt.renewLeases) })
+	}
+	rt.committer.Go(func() { (&committer{Runtime: rt}).run(rt.stopped) })
+	rt.loops.Go(func() { every(ctx, pollEvery, func() { rt.pollDue(ctx) }) })
+	rt.loops.Go(func() { rt.housekeep(ctx) })
+	return rt, nil
+}
+
+// AgentName is [Config].AgentName, or its default.
+func (rt *Runtime) AgentName() string { return rt.cfg.AgentName }
+
+// Limits are [Config].Limits, with their defaults.
+func (rt *Runtime) Limits() protocol.Limits { return rt.cfg.Limits }
+
+// Ready fails while the runtime drains, or cannot reach its store.
+func (rt *Runtime) Ready(ctx context.Context) error {
+	if rt.draining.Load() {
+		return errors.New("the server is draining")
+	}
+	if err := rt.cfg.Store.Ping(ctx); err != nil {
+		return errors.New("the store cannot be reached")
+	}
+	return nil
+}
+
+// Drain starts no more runs, and returns when none executes here or ctx ends.
+// Commands and readers are still served; prompts are queued. With a [SharedStore]
+// each run is handed over as soon as its step or its tools have finished.
+func (rt *Runtime) Drain(ctx context.Context) {
+	rt.draining.Store(true)
+	for rt.admission.count() > 0 {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// Close stops the runtime at once, and cleanly: runs that still execute go on at
+// the next start, or on another instance, and that counts as no crash. It leaves
+// behind only an agent or a tool that ignores its context for a second.
+func (rt *Runtime) Close() {
+	rt.closeOnce.Do(func() {
+		rt.draining.Store(true)
+		rt.stopping.Store(true)
+		rt.cancel()
+		rt.loops.Wait()
+		rt.closed.Store(true)
+		rt.releaseAll()
+		close(rt.stopped)
+		rt.committer.Wait()
+		rt.eachSession(func(s *session) {
+			for _, in := range s.pending {
+				if in.done != nil {
+					in.done(protocol.Refusal(errStopped))
+				}
+			}
+			s.pending = nil
+		})
+		waitAtMost(&rt.working, time.Second)
+	})
+}
+
+// releaseAll stops each execution, and commits what is pending with the end of each lease.
+func (rt *Runtime) releaseAll() {
+	var released sync.WaitGroup
+	rt.eachSession(func(s *session) {
+		if s.exec == nil && len(s.pending) == 0 && !s.committing {
+			return
+		}
+		rt.stopExecution(s)
+		released.Add(1)
+		rt.enqueue(s, input{action: release{}, done: func(protocol.Answer) { released.Done() }})
+	})
+	waitAtMost(&released, 2*storeTimeout)
+}
+
+func waitAtMost(group *sync.WaitGroup, limit time.Duration) {
+	done := make(chan struct{})
+	go func() {
+		group.Wait()
+		close(done)
+	}()
+	select {
+	case <-done:
+	case <-time.After(limit):
+	}
+}

@@ -1,0 +1,140 @@
+package runtime
+
+import (
+	goruntime "runtime"
+	"sync"
+	"time"
+)
+
+// The pace of deltas. Committing a session and writing to each of its readers
+// cost about the same, one unit each, however many tokens they carry.
+const (
+	// unitsPerCore is what one core may spend each second before deltas are held.
+	unitsPerCore = 24_000
+	// commitUnits is the cost of a sync, and sharedUnits what a database adds for each session.
+	commitUnits = 6
+	sharedUnits = 2
+	// maxHold is the longest that a delta waits for others.
+	maxHold = 150 * time.Millisecond
+	// paceEvery is the time between commits of held deltas.
+	paceEvery = 5 * time.Millisecond
+)
+
+// schedule decides when each session with something pending is committed.
+//
+// Commands and first tokens are urgent. Other deltas wait in line, and the line
+// moves at a budgeted rate. Under the budget it is empty, so each token commits at
+// once. Over it, the wait grows just as much as it must, more tokens merge, and the
+// sessions spread evenly over the wait. Past maxHold, the line moves faster instead.
+type schedule struct {
+	budget float64 // units a second
+	signal chan struct{}
+
+	mu     sync.Mutex
+	urgent []*session
+	stale  []*session
+	held   []heldSession
+	// heldUnits is the cost of all of held.
+	heldUnits int
+	credit    float64
+	last      time.Time
+	// pacing says that the committer will look at held by itself.
+	pacing bool
+}
+
+type heldSession struct {
+	*session
+	since time.Time
+	units int
+}
+
+func newSchedule() *schedule {
+	// One goroutine commits, so more cores soon stop helping.
+	cores := min(goruntime.GOMAXPROCS(0), 4)
+	return &schedule{budget: float64(unitsPerCore * cores), signal: make(chan struct{}, 1), last: time.Now()}
+}
+
+func (q *schedule) notify() {
+	select {
+	case q.signal <- struct{}{}:
+	default:
+	}
+}
+
+// hurry puts the session into the next commit. Its mutex is held, as for hold and refresh.
+func (q *schedule) hurry(s *session) { q.add(s, &s.urgent, &q.urgent) }
+
+// refresh has the session's record read again.
+func (q *schedule) refresh(s *session) { q.add(s, &s.stale, &q.stale) }
+
+func (q *schedule) add(s *session, listed *bool, list *[]*session) {
+	if *listed {
+		return
+	}
+	*listed = true
+	q.mu.Lock()
+	*list = append(*list, s)
+	q.mu.Unlock()
+	q.notify()
+}
+
+// hold puts the session in line.
+func (q *schedule) hold(s *session, units int) {
+	if s.held || s.urgent {
+		return
+	}
+	s.held = true
+	q.mu.Lock()
+	q.held = append(q.held, heldSession{s, time.Now(), units})
+	q.heldUnits += units
+	idle := !q.pacing
+	q.mu.Unlock()
+	if idle {
+		q.notify()
+	}
+}
+
+// turn is the sessions whose time has come.
+type turn struct {
+	stale, urgent, held []*session
+	// more says that sessions are still in line.
+	more bool
+}
+
+// take gives the next turn. It reuses the slices of the last.
+func (q *schedule) take(t *turn) {
+	clear(t.stale)
+	clear(t.urgent)
+	clear(t.held)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	t.stale, q.stale = q.stale, t.stale[:0]
+	t.urgent, q.urgent = q.urgent, t.urgent[:0]
+	t.held = t.held[:0]
+
+	now := time.Now()
+	rate := max(q.budget, float64(q.heldUnits)/maxHold.Seconds())
+	q.credit = min(q.credit+rate*now.Sub(q.last).Seconds(), rate*4*paceEvery.Seconds())
+	q.last = now
+	n := 0
+	for ; n < len(q.held) && (q.credit > 0 || now.Sub(q.held[n].since) >= maxHold); n++ {
+		h := q.held[n]
+		t.held = append(t.held, h.session)
+		q.heldUnits -= h.units
+		q.credit = max(q.credit, 0) - float64(h.units)
+	}
+	if n > 0 {
+		q.credit -= commitUnits
+	}
+	clear(q.held[:n])
+	q.held = q.held[n:]
+	t.more = len(q.held) > 0
+	q.pacing = t.more
+}
+
+// loaded reports whether deltas are being held, so that housekeeping should wait.
+func (q *schedule) loaded() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.held) > 0 && time.Since(q.held[0].since) > 4*paceEvery
+}

@@ -1,0 +1,124 @@
+package runtime
+
+import (
+	"sync"
+)
+
+// session is a session's presence in memory. It is there only while it has
+// readers, an execution or something to commit. Only the committer changes its
+// record, state and tail, so they move in the order of the commits.
+type session struct {
+	key Key
+
+	mu sync.Mutex
+	// gone says that the session has left memory, and must be looked up again.
+	gone bool
+	// state is nil until the record has been read.
+	state  *state
+	record Record
+	tail   tail
+
+	pending []input
+	// spare is the slice of the last commit, whose buffers the next deltas use again.
+	spare []input
+	// size is the weight of pending, and room tells an agent that waits that it fell.
+	size int
+	room sync.Cond
+	// The session's places in the schedule, and whether the committer has it now.
+	urgent, held, stale, committing bool
+	// waiters wait for the record to be read.
+	waiters []chan<- loadResult
+
+	exec    *execution
+	cursors []*Cursor
+}
+
+// lock gives the session, with its mutex held. Release it with unlock.
+func (rt *Runtime) lock(key Key) *session {
+	for {
+		rt.mu.Lock()
+		s := rt.sessions[key]
+		if s == nil {
+			s = &session{key: key}
+			s.room.L = &s.mu
+			rt.sessions[key] = s
+		}
+		rt.mu.Unlock()
+		if s.mu.Lock(); !s.gone {
+			return s
+		}
+		s.mu.Unlock()
+	}
+}
+
+// unlock releases the session's mutex, and lets it leave memory if nothing needs it.
+func (rt *Runtime) unlock(s *session) {
+	if s.exec == nil && len(s.cursors)+len(s.pending) == 0 && !s.stale && !s.committing && !s.gone {
+		s.gone = true
+		rt.mu.Lock()
+		delete(rt.sessions, s.key)
+		rt.mu.Unlock()
+	}
+	s.mu.Unlock()
+}
+
+// eachSession calls visit for each session in memory, with its mutex held.
+func (rt *Runtime) eachSession(visit func(*session)) {
+	rt.mu.Lock()
+	all := make([]*session, 0, len(rt.sessions))
+	for _, s := range rt.sessions {
+		all = append(all, s)
+	}
+	rt.mu.Unlock()
+	for _, s := range all {
+		if s.mu.Lock(); !s.gone {
+			visit(s)
+		}
+		s.mu.Unlock()
+	}
+}
+
+// view reads the log as far as the session knows it. The mutex is held.
+func (rt *Runtime) view(s *session) logView {
+	return logView{reader: rt.cfg.Store, key: s.key, log: s.record.Log, next: s.record.Next, state: s.state}
+}
+
+// publish makes a durable record the session's own, with the events from seq first
+// that came with it, and lets the execution follow. The mutex is held.
+func (rt *Runtime) publish(s *session, record *Record, st *state, first int64, events []byte) {
+	if record.Log != s.record.Log {
+		s.tail = tail{}
+	}
+	changed := st != s.state
+	s.record, s.state = *record, st
+	if len(events) > 0 {
+		s.tail.append(first, events, s.cursors)
+	}
+	if changed {
+		rt.reconcile(s)
+	}
+}
+
+// wake tells the readers to look. The mutex is held.
+func (s *session) wake() {
+	for _, c := range s.cursors {
+		c.wake()
+	}
+}
+
+// weight is about how much memory an input holds, and adds to a commit.
+func (in *input) weight() int {
+	n := 128 + len(in.text)
+	switch op := in.op.(type) {
+	case note:
+		n += len(op.data.Value)
+	case reportCall:
+		n += len(op.Args)
+	case callResult:
+		n += len(op.output)
+	}
+	if p, ok := in.action.(*prompt); ok {
+		n += 2*len(p.Frame.Text) + len(p.Frame.Context)
+	}
+	return n
+}

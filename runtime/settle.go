@@ -1,0 +1,116 @@
+package runtime
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+// lockedAfter is the pause before a session that another instance holds is tried again.
+const lockedAfter = 5 * time.Millisecond
+
+// settle tells a session, its readers and those who wait how its commit went. It
+// returns the number of events that were committed.
+func (c *committer) settle(j *job, err error) int {
+	s := j.session
+	s.mu.Lock()
+	defer c.unlock(s)
+	s.committing = false
+	if err = cmp.Or(err, j.Err); err != nil {
+		c.putBack(j, err)
+		return 0
+	}
+	if e := s.exec; e != nil && e.awaitsToken && j.Record.Streamed > j.stored.Streamed {
+		e.awaitsToken = false
+		c.cfg.Observer.FirstToken(time.Duration(j.Record.Time-j.storedState.Run.Started) * time.Millisecond)
+	}
+	moved := j.Record.Next != s.record.Next || j.Record.Log != s.record.Log || s.state == nil
+	c.publish(s, &j.Record, j.state, j.first, j.events)
+	answers := j.answers
+	for i := range j.inputs {
+		in := &j.inputs[i]
+		if in.done != nil {
+			in.done(answers[0])
+			answers = answers[1:]
+		}
+		*in = input{output: output{text: in.text[:0]}}
+	}
+	if moved {
+		s.wake()
+	}
+	if s.exec != nil && len(j.inputs) <= 4 {
+		s.spare = j.inputs[:0]
+	} else if s.exec == nil && len(s.pending) == 0 {
+		s.pending = nil
+	}
+	for _, e := range j.ended {
+		c.reportEnding(s.key, e, c.world.now)
+	}
+	return int(max(j.Record.Next-j.first, 0))
+}
+
+// putBack deals with inputs whose commit failed, or may have. Outputs are sent
+// again, which their numbers make safe. Commands are refused, unless all that
+// stood in their way was another instance's lock.
+func (c *committer) putBack(j *job, err error) {
+	s := j.session
+	locked := errors.Is(err, ErrLocked)
+	damaged := errors.Is(j.Err, ErrDamaged)
+	var kept []input
+	for _, in := range j.inputs {
+		in.tries++
+		if !damaged && in.action == nil || locked && in.tries < int(storeTimeout/lockedAfter) {
+			kept = append(kept, in)
+			s.size += in.weight()
+		} else if in.done != nil {
+			in.done(protocol.Refusal(c.refusal(s.key, err)))
+		}
+	}
+	if damaged && s.exec != nil {
+		s.exec.halt() // but it stays the session's, so that nothing of it is begun again
+	}
+	s.pending = slices.Concat(kept, s.pending)
+	if len(kept) == 0 || s.urgent {
+		return
+	}
+	pause := retryAfter
+	if locked {
+		pause = lockedAfter
+	}
+	s.urgent = true // so that nothing brings it back sooner
+	time.AfterFunc(pause, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.urgent = false
+		c.schedule.hurry(s)
+	})
+}
+
+// refusal turns a failure of the store into what a client may know of it.
+func (rt *Runtime) refusal(key Key, err error) *protocol.Error {
+	if refused, ok := errors.AsType[*protocol.Error](err); ok {
+		return refused
+	}
+	if errors.Is(err, ErrDamaged) {
+		rt.rareLog.Error().Str("space", key.Space).Str("session", key.ID).Err(err).Msg("a session is damaged")
+		return protocol.Errorf(protocol.Internal, "the stored data of session %s is damaged; the server's log has more", key.ID)
+	}
+	return protocol.Errorf(protocol.Unavailable, "the store cannot be reached; try again")
+}
+
+// reportEnding writes the line that a run can be billed from.
+func (rt *Runtime) reportEnding(key Key, e ending, now int64) {
+	line := rt.cfg.Log.Info().Str("space", key.Space).Str("session", key.ID).Str("run", e.run.ID).
+		Str("user", e.run.User).Str("outcome", e.outcome)
+	if e.code != "" {
+		line.Str("code", e.code)
+	}
+	line.Int64("duration_ms", max(now-e.run.Started, 0)).
+		Int64("input_tokens", e.run.InputTokens).Int64("output_tokens", e.run.OutputTokens).Msg("run ended")
+	if observe := rt.cfg.Observer.RunEnded; observe != nil {
+		observe(e.outcome)
+	}
+}

@@ -1,0 +1,174 @@
+package runtime
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+// Speaker emits the output of an agent or of one of its sub-agents. It is part of
+// a [Turn] or a [Subagent], and follows the rules of the Turn.
+type Speaker struct {
+	turn  *Turn
+	scope int
+	// The start of a character whose end has not come yet, guarded by the session's mutex.
+	splitText, splitReasoning string
+	// streaming is the type of the delta that was emitted last, if nothing else came since. Same guard.
+	streaming string
+}
+
+// Text adds to the open message, and starts one if there is none. A character
+// may be split across calls.
+func (s *Speaker) Text(text string) { s.delta(protocol.MessageDelta, &s.splitText, text) }
+
+// Reasoning is like [Speaker.Text], for what the model thinks aloud.
+func (s *Speaker) Reasoning(text string) { s.delta(protocol.ReasoningDelta, &s.splitReasoning, text) }
+
+// StartMessage shows that a message is coming, unless one is open.
+func (s *Speaker) StartMessage() { s.emit(startMessage{}) }
+
+// EndMessage completes the open message, as the step's end would. A completed
+// message stays, and is in the history, even if the step is taken again.
+func (s *Speaker) EndMessage() {
+	s.flush(false)
+	s.emit(endMessage{})
+}
+
+// Plan logs the whole of the current plan.
+func (s *Speaker) Plan(steps ...protocol.PlanStep) {
+	s.emit(note{protocol.PlanUpdated, protocol.Data{Steps: append([]protocol.PlanStep{}, steps...)}})
+}
+
+// Custom logs value, encoded as JSON, for a node of the application's own.
+func (s *Speaker) Custom(name string, value any) {
+	raw, err := encodeValue(value)
+	if err != nil || name == "" {
+		s.turn.fail(fmt.Errorf("custom event %.100q needs a name and a value that JSON can hold", name))
+		return
+	}
+	s.emit(note{protocol.Custom, protocol.Data{Name: name, Value: raw}})
+}
+
+// ReportCall logs a call of a tool that the agent, or its upstream, runs itself.
+// ref names it to [Speaker.ReportResult], in this step or a later one of the run.
+// A call with no result at the run's end gets the status "unknown".
+func (s *Speaker) ReportCall(ref string, req CallRequest) {
+	req.Args, _ = objectArgs(req.Args)
+	req.Private = s.turn.checked("a call's private data", req.Private)
+	s.emit(reportCall{ref, req})
+}
+
+// ReportResult logs what came of a reported call, as [Tool].Run would return it.
+// An unknown ref is ignored.
+func (s *Speaker) ReportResult(ref string, value any, err error) {
+	result := resultOf(value, err, s.turn.exec.rt.cfg.Limits.ToolOutputBytes)
+	result.ref = ref
+	s.emit(result)
+}
+
+func (s *Speaker) emit(op any) {
+	exec := s.turn.exec
+	exec.session.mu.Lock()
+	defer exec.session.mu.Unlock()
+	s.streaming = ""
+	if exec.awaitRoom(s.turn) {
+		exec.submit(input{output: output{scope: s.scope, op: op}})
+	}
+}
+
+func (s *Speaker) delta(eventType string, split *string, text string) {
+	exec := s.turn.exec
+	exec.session.mu.Lock()
+	defer exec.session.mu.Unlock()
+	if *split != "" {
+		text = *split + text
+	}
+	whole := wholeCharacters(text)
+	text, *split = text[:whole], text[whole:]
+	for text != "" {
+		n := len(text)
+		if n > deltaBytes {
+			n = wholeCharacters(text[:deltaBytes])
+		}
+		exec.submitDelta(s, eventType, text[:n])
+		text = text[n:]
+	}
+}
+
+// flush gives up on split characters. Unless told to drop them, it logs each as U+FFFD.
+func (s *Speaker) flush(drop bool) {
+	exec := s.turn.exec
+	exec.session.mu.Lock()
+	defer exec.session.mu.Unlock()
+	if s.splitReasoning != "" && !drop {
+		exec.submitDelta(s, protocol.ReasoningDelta, "\uFFFD")
+	}
+	if s.splitText != "" && !drop {
+		exec.submitDelta(s, protocol.MessageDelta, "\uFFFD")
+	}
+	s.splitText, s.splitReasoning = "", ""
+}
+
+// wholeCharacters gives the length of text without an unfinished character at its end.
+func wholeCharacters(text string) int {
+	for i := len(text) - 1; i >= 0 && i > len(text)-utf8.UTFMax; i-- {
+		if utf8.RuneStart(text[i]) {
+			if !utf8.FullRuneInString(text[i:]) {
+				return i
+			}
+			break
+		}
+	}
+	return len(text)
+}
+
+// objectArgs gives arguments that are a JSON object, and whether args was one. None counts as {}.
+func objectArgs(args json.RawMessage) (json.RawMessage, bool) {
+	args = bytes.TrimSpace(args)
+	if len(args) > 0 && args[0] == '{' && json.Valid(args) && utf8.Valid(args) {
+		return slices.Clone(args), true
+	}
+	return json.RawMessage("{}"), len(args) == 0 || string(args) == "null"
+}
+
+// encodeValue encodes a value of an agent's or a tool's.
+func encodeValue(value any) (json.RawMessage, error) {
+	var buf bytes.Buffer
+	enc := json.NewEncoder(&buf)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(value); err != nil {
+		return nil, err
+	}
+	return bytes.ToValidUTF8(bytes.TrimSpace(buf.Bytes()), []byte("\uFFFD")), nil
+}
+
+// resultOf turns what a tool returned into a result. Output past the limit becomes
+// a string of its start.
+func resultOf(value any, err error, limit int) callResult {
+	result := callResult{status: protocol.Completed}
+	if err == nil {
+		result.output, err = encodeValue(value)
+	}
+	if err != nil {
+		result.status, result.output = protocol.Failed, jsonString(err.Error())
+	}
+	if len(result.output) <= limit {
+		return result
+	}
+	var text string
+	if json.Unmarshal(result.output, &text) != nil {
+		text = string(result.output)
+	}
+	// Escapes make the string longer than its text, by a factor that only encoding shows.
+	for n := min(len(text), limit); len(result.output) > limit && n > 0; n = n * max(limit-2, 0) / len(result.output) {
+		result.output = jsonString(text[:wholeCharacters(text[:n])])
+	}
+	result.truncated = true
+	return result
+}
+
+func jsonString(text string) json.RawMessage { return protocol.AppendJSON(nil, text) }

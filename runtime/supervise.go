@@ -1,0 +1,133 @@
+package runtime
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/rs/zerolog"
+)
+
+var (
+	errTimeout = errors.New("timed out")
+	errPanic   = errors.New("panicked")
+)
+
+// supervise calls work, which is an agent's or a tool's code, and then finish, once.
+// A panic counts as an error. If work outlasts ctx or the time-out, finish does not wait for it.
+func (e *execution) supervise(ctx context.Context, op Operation, timeout time.Duration,
+	work func(context.Context) (any, error), finish func(any, error),
+) {
+	ctx, endSpan := e.rt.trace(ctx, op)
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTimeout)
+	defer cancel()
+	var once sync.Once
+	end := func(value any, err error) {
+		once.Do(func() {
+			if err != nil && ctx.Err() != nil {
+				err = context.Cause(ctx)
+			}
+			finish(value, err)
+			endSpan(err)
+		})
+	}
+	defer context.AfterFunc(ctx, func() { end(nil, ctx.Err()) })()
+	defer func() {
+		if cause := recover(); cause != nil {
+			e.logError(op).Str("panic", fmt.Sprint(cause)).Bytes("stack", debug.Stack()).Msg("an agent or a tool panicked")
+		}
+		end(nil, errPanic) // also after Goexit
+	}()
+	end(work(ctx))
+}
+
+func (e *execution) logError(op Operation) *zerolog.Event {
+	return e.rt.cfg.Log.Error().Str("space", op.Session.Space).Str("session", op.Session.ID).Str("run", op.RunID).Str(op.Kind, op.Name)
+}
+
+func (e *execution) takeStep(view logView) {
+	cfg, r := &e.rt.cfg, view.state.Run
+	op := Operation{Kind: "model", Name: cfg.AgentName, Session: view.key, RunID: r.ID}
+	t := &Turn{Step: r.Step, Tools: cfg.Tools, exec: e, view: view}
+	t.turn = t
+	p, err := e.prepare()
+	if err != nil {
+		e.endStep(t, op, err)
+		return
+	}
+	t.RunInfo = p.info
+	e.supervise(p.ctx, op, cfg.StepTimeout,
+		func(ctx context.Context) (any, error) { return nil, cfg.Agent.Step(ctx, t) },
+		func(_ any, err error) { e.endStep(t, op, err) })
+}
+
+func (e *execution) endStep(t *Turn, op Operation, err error) {
+	if err == nil {
+		t.flush(false)
+	}
+	var end endStep
+	t.set(func(current *endStep) { end, *current = *current, endStep{} })
+	if known, ok := errors.AsType[*RunError](err); ok {
+		end.failure = known
+	} else if errors.Is(err, errTimeout) {
+		end.failure = &RunError{codeTimeout, fmt.Sprintf("the agent's step took longer than %s", e.rt.cfg.StepTimeout)}
+	} else if err != nil {
+		end.failure = &RunError{codeAgentError, "the agent failed; the server's log has the cause"}
+		if e.ctx.Err() == nil && !errors.Is(err, errPanic) {
+			e.logError(op).Err(err).Msg("the agent failed")
+		}
+	}
+	e.session.mu.Lock()
+	defer e.session.mu.Unlock()
+	t.over = true
+	e.session.room.Broadcast()
+	if !e.over {
+		e.submit(input{output: output{op: end}})
+	}
+}
+
+func (e *execution) runTool(view logView, c call) {
+	cfg := &e.rt.cfg
+	finish := func(result callResult) {
+		result.id = c.ID
+		e.session.mu.Lock()
+		defer e.session.mu.Unlock()
+		if !e.over {
+			e.submit(input{output: output{op: result}})
+		}
+	}
+	fail := func(err error) { finish(resultOf(nil, err, cfg.Limits.ToolOutputBytes)) }
+	p, err := e.prepare()
+	var event protocol.Event
+	if err == nil {
+		event, err = view.event(e.ctx, c.Seq)
+	}
+	i := slices.IndexFunc(cfg.Tools, func(tool Tool) bool { return tool.Name == event.Data.Name })
+	if err != nil || i < 0 || e.ctx.Err() != nil {
+		fail(errors.New("the tool is no longer available, and did not run"))
+		return
+	}
+	op := Operation{Kind: "tool", Name: event.Data.Name, Session: view.key, RunID: p.info.RunID}
+	e.supervise(p.ctx, op, cfg.ToolTimeout,
+		func(ctx context.Context) (any, error) {
+			// Encoding runs the tool's own MarshalJSON, so it is supervised too.
+			value, err := cfg.Tools[i].Run(ctx, Invocation{RunInfo: p.info, CallID: c.ID, Args: event.Data.Args})
+			return resultOf(value, err, cfg.Limits.ToolOutputBytes), err
+		},
+		func(value any, err error) {
+			result, returned := value.(callResult)
+			switch {
+			case errors.Is(err, errTimeout):
+				fail(fmt.Errorf("the tool took longer than %s, and may have done part of its work", cfg.ToolTimeout))
+			case returned:
+				finish(result)
+			default:
+				fail(errors.New("the tool broke off, and may have done part of its work"))
+			}
+		})
+}

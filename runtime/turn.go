@@ -1,0 +1,166 @@
+package runtime
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"unicode/utf8"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+// Turn is one step's view of its run, and its way to the log. Its methods may be
+// called from several goroutines. They return before the commit, but wait while
+// the agent is far ahead of the disk. Once the step is over they do nothing.
+// Invalid JSON given to any of them fails the run.
+type Turn struct {
+	RunInfo
+	Speaker
+	// Step counts the run's steps from 0. One taken again after a crash keeps its number.
+	Step int
+	// Tools are those that [Turn.Call] can ask for.
+	Tools []Tool
+
+	exec *execution
+	// view is the log as it was when the step began.
+	view logView
+	over bool // guarded by the session's mutex
+
+	mu     sync.Mutex
+	end    endStep
+	scopes int
+}
+
+// History reads the conversation lazily, from the current run back to the first
+// that is kept. Runs that were replaced are left out. It shows the log as it was
+// when the step began. Stop early, and older runs cost nothing.
+func (t *Turn) History(ctx context.Context) iter.Seq2[Exchange, error] {
+	return t.view.exchanges(ctx)
+}
+
+// Call asks for a tool. The step's calls are logged together when it returns nil,
+// and run in parallel.
+func (t *Turn) Call(req CallRequest) {
+	call := plannedCall{CallRequest: req}
+	call.Private = t.checked("a call's private data", req.Private)
+	var object bool
+	call.Args, object = objectArgs(req.Args)
+	i := slices.IndexFunc(t.Tools, func(tool Tool) bool { return tool.Name == req.Name })
+	switch {
+	case i < 0:
+		call.refusal = fmt.Sprintf("There is no tool named %.100q.", req.Name)
+	case !object:
+		call.refusal = "The tool did not run: its arguments were cut short, or were not a JSON object."
+	default:
+		call.needsApproval = t.Tools[i].NeedsApproval
+	}
+	if call.Name == "" {
+		call.Name = "unnamed"
+	}
+	t.set(func(end *endStep) { end.calls = append(end.calls, call) })
+}
+
+// Ask puts a question to the user when the step returns nil. The next step finds
+// the answer in the Approvals of the history's last assistant message.
+func (t *Turn) Ask(q Question) {
+	q.Schema, q.Private = t.checked("a question's schema", q.Schema), t.checked("a question's private data", q.Private)
+	if q.Private == nil {
+		q.Private = json.RawMessage("null") // the entry is what marks a question in history
+	}
+	if q.Schema != nil {
+		if _, err := compileSchema(q.Schema); err != nil {
+			t.fail(fmt.Errorf("a question's schema: %w", err))
+		}
+	}
+	t.set(func(end *endStep) { end.questions = append(end.questions, q) })
+}
+
+// Keep stores JSON that users never see, such as signed thinking blocks, with the
+// step's end. It comes back as [Message.Private].
+func (t *Turn) Keep(private json.RawMessage) {
+	private = t.checked("a step's private data", private)
+	t.set(func(end *endStep) { end.private = private })
+}
+
+// Finish gives the model's finish reason, which run.completed carries if this is the last step.
+func (t *Turn) Finish(reason string) { t.set(func(end *endStep) { end.finishReason = reason }) }
+
+// KeepOpen lets the next step go on with this step's message, after the tools.
+// A crash in that step supersedes all of the message.
+func (t *Turn) KeepOpen() { t.set(func(end *endStep) { end.keepOpen = true }) }
+
+// Retry takes back the step so far, before another attempt: the open message and
+// sub-agents are superseded, and what was given to Call, Ask and Keep is forgotten.
+func (t *Turn) Retry() {
+	t.set(func(end *endStep) { *end = endStep{failure: end.failure} })
+	t.flush(true)
+	t.emit(retryStep{})
+}
+
+// Unrepeatable marks the step as unsafe to take twice, and returns once that is
+// durable. A crash in it then fails the run with the code "interrupted". After an
+// error, do nothing and return it.
+func (t *Turn) Unrepeatable(ctx context.Context) error {
+	t.emit(forbidRepeat{})
+	return t.exec.awaitCommit(ctx)
+}
+
+// StartUsage says that a model call begins. From then on exactly one run.usage is
+// logged for it: the one given to [Turn.Usage], or else, after a cancel, a failure,
+// a retry or a crash, an estimate from inputTokens and the text streamed since.
+func (t *Turn) StartUsage(model string, inputTokens int64) {
+	t.emit(startUsage{protocol.Usage{Model: model, InputTokens: inputTokens, Estimated: true}})
+}
+
+// Usage logs what a model call cost.
+func (t *Turn) Usage(usage protocol.Usage) { t.emit(endUsage{usage}) }
+
+// Subagent starts a sub-agent. It ends with the step at the latest.
+func (t *Turn) Subagent(name string) *Subagent {
+	t.mu.Lock()
+	t.scopes++
+	sub := &Subagent{Speaker{turn: t, scope: t.scopes}}
+	t.mu.Unlock()
+	sub.emit(startSubagent{name})
+	return sub
+}
+
+// Subagent speaks for a part of a step that users see apart.
+type Subagent struct{ Speaker }
+
+// End completes the sub-agent, as failed if err is not nil.
+func (s *Subagent) End(err error) {
+	status := protocol.Completed
+	if err != nil {
+		status = protocol.Failed
+	}
+	s.flush(false)
+	s.emit(endSubagent{status})
+}
+
+func (t *Turn) set(change func(*endStep)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	change(&t.end)
+}
+
+// fail makes the step fail when it returns, for a mistake of the agent's.
+func (t *Turn) fail(err error) {
+	t.set(func(end *endStep) { end.failure = &RunError{Code: codeAgentError, Message: err.Error()} })
+}
+
+// checked gives a copy of raw that is safe to log, or nil.
+func (t *Turn) checked(what string, raw json.RawMessage) json.RawMessage {
+	if len(raw) == 0 {
+		return nil
+	}
+	if !json.Valid(raw) || !utf8.Valid(raw) {
+		t.fail(errors.New(what + " is not valid JSON"))
+		return nil
+	}
+	return slices.Clone(raw)
+}
