@@ -1,0 +1,44 @@
+package upstream
+
+import (
+	"net/url"
+	"strings"
+)
+
+const (
+	// secretChars is the length below which a value is a placeholder or a switch, and no secret.
+	secretChars = 6
+	// messageBytes bounds what is repeated of an upstream's words.
+	messageBytes = 1000
+)
+
+// URLSecrets gives the parts of an address in which people put keys.
+func URLSecrets(address *url.URL) []string {
+	password, _ := address.User.Password()
+	secrets := []string{address.RawQuery, password}
+	for _, values := range address.Query() {
+		secrets = append(secrets, values...)
+	}
+	return secrets
+}
+
+// Redact makes a message safe to show: one line of bounded length, without the
+// secrets, and without the partly starred keys that providers quote.
+func Redact(message string, secrets []string) string {
+	for _, secret := range secrets {
+		if len(secret) >= secretChars {
+			message = strings.ReplaceAll(message, secret, "[redacted]")
+		}
+	}
+	var line strings.Builder
+	for word := range strings.FieldsSeq(message) {
+		if strings.Contains(word, "****") {
+			word = "[redacted]"
+		}
+		line.WriteString(word + " ")
+		if line.Len() > messageBytes {
+			return strings.ToValidUTF8(line.String()[:messageBytes], "") + "…"
+		}
+	}
+	return strings.ToValidUTF8(strings.TrimSpace(line.String()), "")
+}

@@ -1,0 +1,107 @@
+package upstream
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/openai/openai-go/v3/packages/ssestream"
+	"github.com/tidwall/gjson"
+)
+
+// Sign is what an event says about its stream.
+type Sign int
+
+// The signs, in the order in which a stream shows them.
+const (
+	// KeepAlive carries nothing, and does not hold off the idle time-out.
+	KeepAlive Sign = iota
+	// Progress is a part of the reply.
+	Progress
+	// Whole says that the reply is complete, though its usage may still follow.
+	Whole
+	// Done is the last event that counts.
+	Done
+)
+
+// Stream makes one attempt: it opens a response and hands each of its server-sent
+// events to handle, on the caller's goroutine. It succeeds only if handle
+// said [Whole] or [Done]. The request is closed when it returns, or when ctx ends.
+func (e *Endpoint) Stream(ctx context.Context, open func(context.Context) (*http.Response, error), handle func(gjson.Result) (Sign, error)) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	dog := newWatchdog(e.IdleTimeout, cancel)
+	defer dog.stop()
+
+	res, err := open(ctx)
+	if err == nil {
+		defer func() { _ = res.Body.Close() }()
+		err = read(res, dog, handle)
+	}
+	if err != nil && dog.fired.Load() {
+		return &Fault{Code: CodeTimeout, Message: fmt.Sprintf("The upstream sent nothing for %s.", e.IdleTimeout), Passing: true}
+	}
+	return err
+}
+
+func read(res *http.Response, dog *watchdog, handle func(gjson.Result) (Sign, error)) error {
+	// The start is kept, to explain a body that turns out to be no stream.
+	start := make([]byte, 1024)
+	n, _ := io.ReadAtLeast(res.Body, start, len("\uFEFF")) // The next read gives the error again.
+	start = bytes.TrimPrefix(start[:n], []byte("\uFEFF"))
+	// The blank line delivers a last event that lacks its own.
+	body := io.MultiReader(bytes.NewReader(start), res.Body, strings.NewReader("\n\n"))
+	events := ssestream.NewDecoder(&http.Response{Body: io.NopCloser(body)})
+
+	reached := KeepAlive
+	for events.Next() {
+		data := string(bytes.TrimSpace(events.Event().Data))
+		sign := KeepAlive
+		switch {
+		case reached == Done || data == "":
+		case data == "[DONE]" && reached == Whole:
+			sign = Done
+		case data == "[DONE]":
+			return Incomplete("it ended without a finish reason")
+		case gjson.Valid(data):
+			var err error
+			since := dog.pause()
+			sign, err = handle(gjson.Parse(data))
+			dog.resume(since, sign != KeepAlive)
+			if err != nil {
+				return err
+			}
+		case events.Event().Type == "error":
+			return Reported(gjson.Result{Raw: data})
+		case reached < Whole && events.Event().Type != "ping":
+			return Incomplete("an event was cut short, or is not JSON")
+		}
+		if sign > reached {
+			reached = sign
+			dog.expect(sign)
+		}
+	}
+	if reached >= Whole {
+		return nil
+	}
+	return unfinished(string(bytes.TrimSpace(start)), res.Header.Get("Content-Type"), events.Err())
+}
+
+// unfinished explains a body that ended before its reply did.
+func unfinished(start, contentType string, err error) error {
+	isJSON := strings.HasPrefix(start, "{")
+	switch {
+	case isJSON && gjson.Get(start, "error").Type != gjson.Null:
+		return Reported(gjson.Parse(start))
+	case isJSON || strings.HasPrefix(start, "<"):
+		return &Fault{Code: CodeError, Refused: true, Message: fmt.Sprintf(
+			"The upstream answered with %q and not with a stream of events. Check the agent's URL.", contentType)}
+	case err != nil && !errors.Is(err, io.ErrUnexpectedEOF):
+		return Incomplete(err.Error())
+	}
+	return Incomplete("the stream ended early")
+}

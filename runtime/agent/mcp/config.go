@@ -1,0 +1,194 @@
+package mcp
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
+	"github.com/tailscale/hujson"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+// Server says how to reach one MCP server: by Command over stdio, or by URL over streamable HTTP.
+type Server struct {
+	Name string
+
+	Command string
+	Args    []string
+	// Env is added to a minimal environment.
+	Env map[string]string
+	Dir string
+
+	URL     string
+	Headers map[string]string
+
+	// Allow names the tools that run without approval.
+	Allow []string
+	// Shared is the operator's word that all users may reach the same instance.
+	Shared bool
+}
+
+// fileEntry is a server in a file, with the spellings of the programs that people copy it from.
+type fileEntry struct {
+	Type, Command, Cwd      string
+	URL, ServerURL, HTTPURL string
+	Args                    []scalar
+	Env, Headers            map[string]scalar
+	Allow                   []string
+	AutoApprove             []string
+	AlwaysAllow             []string
+	Shared, Disabled        bool
+}
+
+// scalar is a string, or a number or boolean that was left unquoted.
+type scalar = json.RawMessage
+
+// ReadFile reads the servers of an "mcpServers" file, in its order. It may have
+// comments and trailing commas. ${NAME} in a value is taken from the environment.
+func ReadFile(path string) ([]Server, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the MCP file: %w", err)
+	}
+	servers, err := parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return servers, nil
+}
+
+func parse(data []byte) ([]Server, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	if err != nil {
+		return nil, err
+	}
+	root, err := hujson.Parse(append(data[:len(data):len(data)], '\n')) // The newline ends a last comment.
+	if err != nil {
+		// The parser would quote the value, which may be a key.
+		message, _, quoted := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), "invalid literal")
+		if quoted {
+			message += `not a JSON value; a string needs straight double quotes, and \\ for each backslash`
+		}
+		return nil, errors.New(message)
+	}
+	root.Standardize()
+	line := func(offset int) int { return 1 + bytes.Count(data[:min(offset, len(data))], []byte("\n")) }
+	list := cmp.Or(root.Find("/mcpServers"), root.Find("/servers"), &hujson.Value{})
+	object, ok := list.Value.(*hujson.Object)
+	if !ok {
+		return nil, fmt.Errorf(`line %d: expected an object {"mcpServers": {"NAME": {…}}}`, line(list.StartOffset))
+	}
+	var servers []Server
+	seen := map[string]bool{}
+	for _, member := range object.Members {
+		name := member.Name.Value.(hujson.Literal).String()
+		var entry fileEntry
+		at := member.Name.StartOffset
+		err := json.Unmarshal(hujson.Value{Value: member.Value.Value}.Pack(), &entry)
+		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+			at = member.Value.StartOffset + int(wrong.Offset)
+			err = fmt.Errorf("%s cannot be a JSON %s", cmp.Or(strings.ToLower(wrong.Field), "the entry"), wrong.Value)
+		}
+		switch {
+		case err == nil && entry.Disabled:
+			continue
+		case err == nil && seen[name]:
+			err = errors.New("an earlier server has the same name")
+		case err == nil:
+			var server Server
+			server, err = entry.server(name)
+			servers, seen[name] = append(servers, server), true
+		}
+		if err != nil {
+			return nil, fmt.Errorf("line %d: server %q: %w", line(at), name, err)
+		}
+	}
+	return servers, nil
+}
+
+func (e fileEntry) server(name string) (Server, error) {
+	x := expander{variable: regexp.MustCompile(`\$\{(?:env:)?([^}:]+(?::[^-}][^}]*)?)(:-[^}]*)?\}`)}
+	s := Server{
+		Name: name, Command: x.expand(e.Command), Dir: x.expand(e.Cwd), URL: x.expand(cmp.Or(e.HTTPURL, e.URL, e.ServerURL)),
+		Env: x.values(e.Env), Headers: x.values(e.Headers),
+		Allow: slices.Concat(e.Allow, e.AutoApprove, e.AlwaysAllow), Shared: e.Shared,
+	}
+	for _, arg := range e.Args {
+		s.Args = append(s.Args, x.scalar(arg))
+	}
+	if e.Type == "sse" {
+		return s, errors.New(`the type "sse" is not supported; use the server's streamable HTTP URL, which usually ends in /mcp`)
+	}
+	return s, cmp.Or(x.err, s.check())
+}
+
+func (s Server) check() error {
+	if (s.Command == "") == (s.URL == "") {
+		return errors.New(`it needs either "command" or "url"`)
+	}
+	if _, err := upstream.ParseURL(s.URL); s.URL != "" && err != nil {
+		return fmt.Errorf("its url %w", err)
+	}
+	return nil
+}
+
+// secrets gives the values that no message may show.
+func (s Server) secrets() []string {
+	secrets := slices.Collect(maps.Values(s.Env))
+	for _, value := range s.Headers {
+		secrets = append(secrets, value[strings.LastIndexByte(value, ' ')+1:]) // Without a scheme such as "Bearer".
+	}
+	if address, err := upstream.ParseURL(s.URL); err == nil {
+		secrets = append(secrets, upstream.URLSecrets(address)...)
+	}
+	return secrets
+}
+
+// expander fills in ${NAME}, ${env:NAME} and ${NAME:-default}, and keeps an error.
+type expander struct {
+	variable *regexp.Regexp
+	err      error
+}
+
+func (x *expander) expand(text string) string {
+	return x.variable.ReplaceAllStringFunc(text, func(reference string) string {
+		parts := x.variable.FindStringSubmatch(reference)
+		name, fallback := parts[1], parts[2]
+		value, set := os.LookupEnv(name)
+		switch {
+		case strings.HasPrefix(strings.ToUpper(name), "HOLDFAST_"):
+			x.err = fmt.Errorf("%s is Holdfast's own, and is not given to tool servers", name)
+		case !set && fallback == "":
+			x.err = fmt.Errorf("the environment variable %s is not set", name)
+		}
+		return cmp.Or(value, strings.TrimPrefix(fallback, ":-"))
+	})
+}
+
+func (x *expander) scalar(raw scalar) string {
+	var text string
+	switch {
+	case raw[0] == '{' || raw[0] == '[':
+		x.err = errors.New("each of args, env and headers must be a string")
+	case json.Unmarshal(raw, &text) != nil:
+		return string(raw)
+	}
+	return x.expand(text)
+}
+
+func (x *expander) values(raw map[string]scalar) map[string]string {
+	values := make(map[string]string, len(raw))
+	for name, value := range raw {
+		values[name] = x.scalar(value)
+	}
+	return values
+}
