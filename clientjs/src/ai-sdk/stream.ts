@@ -1,0 +1,75 @@
+import type { UIMessage, UIMessageChunk } from 'ai'
+import { closedError } from '../errors.js'
+import type { Session, Snapshot } from '../session.js'
+import { isActive, type NoticeNode } from '../view.js'
+import { createChunker } from './chunks.js'
+import { replyId } from './messages.js'
+
+interface StreamOptions {
+  signal?: AbortSignal
+  /** The seq of the run's first event, if the view may not have reached it yet. */
+  seq?: number
+  /** The message that this stream continues, and the approvals that were just answered. */
+  shown?: UIMessage
+  answered?: string[]
+}
+
+/**
+ * Streams one run as one assistant message, from its start. The stream ends with the run, or when
+ * the run asks for approval. Aborting or cancelling the stream leaves the run alone.
+ */
+export function streamRun(session: Session, runId: string, options: StreamOptions) {
+  const { signal, seq = -1, shown, answered = [] } = options
+  let stop = () => {}
+
+  function start(controller: ReadableStreamDefaultController<UIMessageChunk>) {
+    const chunker = createChunker((chunk) => controller.enqueue(chunk), shown)
+
+    function finish(last: UIMessageChunk) {
+      stop()
+      chunker.close()
+      controller.enqueue(last)
+      controller.close()
+    }
+
+    function update(view: Snapshot) {
+      if (view.connection === 'closed' || (view.error && !view.error.retry)) {
+        stop()
+        return controller.error(view.error ?? closedError())
+      }
+      if (!view.synced || (view.lastSeq < seq && view.epoch === epoch)) return
+      if (view.queued.some((prompt) => prompt.runId === runId)) return
+      const nodes = view.nodes.filter((node) => node.runId === runId)
+      // It was taken off the queue, replaced or deleted.
+      if (!nodes.length && view.run?.runId !== runId) return finish({ type: 'abort' })
+      chunker.update(nodes)
+      if (isActive(view.run) && view.run.runId === runId) {
+        const asks = nodes.some(
+          (node) =>
+            node.kind === 'approval' && node.status === 'waiting' && !answered.includes(node.approvalId),
+        )
+        if (asks) finish({ type: 'finish', finishReason: 'tool-calls' })
+        return
+      }
+      const notice = nodes.find((node): node is NoticeNode => node.kind === 'notice')
+      if (notice?.status === 'failed')
+        finish({ type: 'error', errorText: notice.message ?? 'the run failed' })
+      else if (notice?.status === 'cancelled') finish({ type: 'abort' })
+      else finish({ type: 'finish', finishReason: notice ? 'length' : 'stop' })
+    }
+
+    controller.enqueue({ type: 'start', messageId: replyId(runId) })
+    const { epoch } = session.getSnapshot()
+    const unsubscribe = session.subscribe(update)
+    const abort = () => finish({ type: 'abort' })
+    stop = () => {
+      unsubscribe()
+      signal?.removeEventListener('abort', abort)
+    }
+    signal?.addEventListener('abort', abort)
+    if (signal?.aborted) abort()
+    else update(session.getSnapshot())
+  }
+
+  return new ReadableStream<UIMessageChunk>({ start, cancel: () => stop() })
+}

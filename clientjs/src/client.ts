@@ -1,0 +1,132 @@
+import { closedError, guard, HoldfastError } from './errors.js'
+import { claimsOf } from './ids.js'
+import type { LinkFactory, LinkHost, LinkState, WebSocketClass } from './links/link.js'
+import { socketLink } from './links/socket.js'
+import type { SessionOptions } from './log.js'
+import { baseOf, type GatewayOptions, tokenOf } from './options.js'
+import { createOutbox, type OutboxStorage } from './outbox.js'
+import type { SessionEvent } from './protocol.js'
+import { createSession, type Session, type SessionHost } from './session.js'
+
+/** How to reach the gateway. */
+export interface ClientOptions extends GatewayOptions {
+  /** Keeps unsent commands across a reload. Without it they are held in memory. */
+  storage?: OutboxStorage
+  /** `socketLink` by default. See also `/sse` and `/tabs`. */
+  link?: LinkFactory
+  /** For a runtime that has no WebSocket of its own, such as Node 20. */
+  WebSocket?: WebSocketClass
+  /** How often a socket is pinged, and how long it has to answer. 15,000 by default. */
+  heartbeatMs?: number
+  /** Sees each event of each subscribed session as it is applied. For logs and debugging. */
+  onEvent?(event: SessionEvent): void
+}
+
+/** One user's connection to one gateway. */
+export interface Client {
+  /** The session of that id: the same object while it is in use. Options count only the first time. */
+  session(sessionId: string, options?: SessionOptions): Session
+  /** Drops the connection and makes a new one, asking for the token again. Call it after a login. */
+  reconnect(): void
+  /** Disconnects and rejects unanswered commands. Runs go on, and stored commands stay stored. */
+  close(): void
+}
+
+/** Makes a client. It does nothing until a session is subscribed to or sent a command. */
+export function createClient(options: ClientOptions): Client {
+  const { url, token, storage, onEvent } = options
+  // Weak, so that a process which visits many sessions does not keep all their views.
+  const handles = new Map<string, WeakRef<ReturnType<typeof createSession>>>()
+  let state: LinkState = { connection: 'connecting' }
+  let started = false
+  let user: string | undefined
+  /** The user that the latest token names. Unlike the server's word, it is known offline. */
+  let claimed: string | undefined
+
+  function tellAll(news: 'changed' | 'clear') {
+    for (const [sessionId, handle] of handles) {
+      if (handle.deref()) handle.deref()?.[news]()
+      else handles.delete(sessionId)
+    }
+  }
+
+  function setUser(next: string) {
+    if (next === user) return
+    if (user !== undefined) {
+      outbox.abandon(new HoldfastError('user_changed', 'another user logged in'))
+      tellAll('clear')
+      // The open connection is the last user's.
+      if (state.connection === 'open') link.connect()
+    }
+    user = next
+    outbox.adopt(next)
+  }
+
+  const host: LinkHost = {
+    base: () => baseOf(options),
+    renewable: typeof token === 'function',
+    heartbeatMs: options.heartbeatMs ?? 15_000,
+    WebSocket: options.WebSocket,
+    async token(refresh) {
+      const value = await tokenOf(options, refresh)
+      const claims = claimsOf(value)
+      claimed = claims?.sub && JSON.stringify([claims.sub, claims.holdfast?.space])
+      if (claimed) setUser(claimed)
+      return value
+    },
+    onState(next) {
+      if (next.user !== undefined) setUser(claimed ?? next.user)
+      if (next.connection === 'closed') {
+        outbox.abandon(next.error ?? closedError())
+      } else if (state.connection === 'closed' && user !== undefined) {
+        outbox.adopt(user)
+      }
+      state = next
+      tellAll('changed')
+      // After the link has resumed its sessions, or a prompt would attach them at the wrong place.
+      queueMicrotask(outbox.flush)
+    },
+  }
+  const link = (options.link ?? socketLink)(host)
+  const outbox = createOutbox({
+    send: link.send,
+    isOpen: () => state.connection === 'open',
+    changed: (command, result) => handles.get(command.sessionId)?.deref()?.changed(command, result),
+    storage,
+    prefix: `holdfast ${url} `,
+  })
+
+  function reconnect() {
+    started = true
+    link.connect()
+  }
+
+  const sessionHost: SessionHost = {
+    link,
+    outbox,
+    state: () => state,
+    start: () => started || reconnect(),
+    async submit(command) {
+      sessionHost.start()
+      if (state.connection === 'closed') throw state.error ?? closedError()
+      return outbox.add(command)
+    },
+    onEvent: onEvent && ((event) => guard(() => onEvent(event))),
+  }
+
+  return {
+    session(sessionId, sessionOptions = {}) {
+      let handle = handles.get(sessionId)?.deref()
+      if (!handle) {
+        handle = createSession(sessionId, sessionOptions, sessionHost)
+        handles.set(sessionId, new WeakRef(handle))
+      }
+      return handle.session
+    },
+    reconnect,
+    close() {
+      started = true
+      link.close()
+    },
+  }
+}

@@ -1,0 +1,48 @@
+import type { ErrorFrame } from './protocol.js'
+
+/**
+ * A refusal by the server, or a failure to reach it. Beside the protocol's codes, `code` can be
+ * `bad_options`, `closed`, `user_changed`, or `cancelled` for a prompt that left the outbox unsent.
+ */
+export class HoldfastError extends Error {
+  override name = 'HoldfastError'
+  declare readonly code: string
+  /** Whether the same request may succeed later. */
+  declare readonly retry: boolean
+
+  constructor(code: string, message: string, retry = false) {
+    super(message)
+    this.code = code
+    this.retry = retry
+  }
+}
+
+/** Turns an error frame into an error. */
+export const refusal = ({ code, message, retry }: Omit<ErrorFrame, 'type'>) =>
+  new HoldfastError(code, message, retry)
+
+/** The error of a command that has no connection, or lost it before the answer came. */
+export const disconnected = () => new HoldfastError('unavailable', 'not connected', true)
+
+/** The error of a client that has no token for a server that wants one. */
+export const tokenRequired = () => new HoldfastError('unauthorized', 'the server requires a token', true)
+
+/** The error of whatever is asked of a closed client. */
+export const closedError = () => new HoldfastError('closed', 'the client is closed')
+
+/** Browsers hide why a connection failed, so this names each usual cause. */
+export const unreachable = (url: string) =>
+  new HoldfastError(
+    'unavailable',
+    `cannot reach ${url}: check the URL, the network and the server's --allow-origin`,
+    true,
+  )
+
+/** Runs the application's code. What it throws is logged, and harms nothing else. */
+export function guard<Result>(run: () => Result): Result | undefined {
+  try {
+    return run()
+  } catch (error) {
+    console.error(error)
+  }
+}

@@ -1,0 +1,39 @@
+import { HoldfastError, refusal, tokenRequired, unreachable } from './errors.js'
+import type { Attempt } from './links/dialer.js'
+import type { Hello } from './protocol.js'
+
+/** A session's path below `api/`. Even escaped, an id such as `..` would name another route. */
+export function sessionPath(sessionId: string): string {
+  if (!/^(?!\.\.?$)[\w.:@-]{1,128}$/.test(sessionId)) {
+    throw new HoldfastError(
+      'bad_frame',
+      'sessionId must be 1 to 128 of A-Z a-z 0-9 . _ : @ - and not . or ..',
+    )
+  }
+  return `sessions/${sessionId}`
+}
+
+/** A query string of the fields that are set. */
+export const query = (fields: object) => `?${new URLSearchParams(JSON.parse(JSON.stringify(fields)))}`
+
+/** Makes a request below `api/`. Anything but a success is thrown as a HoldfastError. */
+export async function request(base: string, token: string | undefined, path: string, init?: RequestInit) {
+  const headers: HeadersInit = token ? { authorization: `Bearer ${token}` } : {}
+  const response = await fetch(`${base}api/${path}`, { ...init, headers }).catch(() => {
+    throw unreachable(base)
+  })
+  if (response.ok) return response
+  const { status } = response
+  const body = await response.json().catch(() => undefined)
+  if (body?.type === 'error') throw refusal(body)
+  // A proxy answered, and not the gateway.
+  const code = status === 401 ? 'unauthorized' : status === 413 ? 'too_large' : 'unavailable'
+  throw new HoldfastError(code, `${base} answered HTTP ${status}`, status !== 413)
+}
+
+/** Asks the gateway who the attempt's token belongs to. */
+export async function greet(base: string, { token, signal }: Attempt): Promise<Hello> {
+  const hello: Hello = await (await request(base, token, 'hello', { signal })).json()
+  if (hello.auth === 'required') throw tokenRequired()
+  return hello
+}

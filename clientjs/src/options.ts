@@ -1,0 +1,34 @@
+import { HoldfastError } from './errors.js'
+
+type MaybeToken = string | null | undefined
+
+/** Where the gateway is, and who the user is. */
+export interface GatewayOptions {
+  /** The gateway, as `ws://host/ws` or `http://host`. In a page it may be relative. */
+  url: string | URL
+  /**
+   * The user's token. A function is called for each connection, and before the token expires.
+   * `refresh` tells it that a cached token will not do.
+   */
+  token?: string | ((need: { refresh: boolean }) => MaybeToken | Promise<MaybeToken>)
+}
+
+/** Checks the `url` option, and gives the gateway's root as an HTTP URL. */
+export function baseOf({ url }: GatewayOptions): string {
+  try {
+    const { protocol, host, pathname } = new URL(url, globalThis.location?.href)
+    if (/^(ws|http)s?:/.test(protocol)) {
+      return `${protocol.replace('ws', 'http')}//${host}${pathname.replace(/(\/ws)?\/?$/, '/')}`
+    }
+  } catch {}
+  throw new HoldfastError('bad_options', `url "${url}" is not like ws://127.0.0.1:8080/ws`)
+}
+
+/** Reads the `token` option. A token that was pasted or read from a file may end in a newline. */
+export async function tokenOf({ token }: GatewayOptions, refresh: boolean) {
+  try {
+    return (typeof token === 'function' ? await token({ refresh }) : token)?.trim()
+  } catch (error) {
+    throw new HoldfastError('unauthorized', `the token function failed: ${error}`, true)
+  }
+}

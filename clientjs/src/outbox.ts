@@ -1,0 +1,143 @@
+import { guard, HoldfastError } from './errors.js'
+import { randomId } from './ids.js'
+import { backoff } from './links/dialer.js'
+import type { Link } from './links/link.js'
+import type { Acks, Command } from './protocol.js'
+
+/** Where unsent commands survive a reload. `localStorage` and `sessionStorage` fit. */
+export type OutboxStorage = Pick<Storage, 'length' | 'key' | 'getItem' | 'setItem' | 'removeItem'>
+
+interface Entry {
+  /** Sorts by age. Each command has a key of its own, so tabs never overwrite each other's. */
+  key: string
+  command: Command
+  resolve?(ack: never): void
+  reject?(error: unknown): void
+  failures: number
+  timer?: ReturnType<typeof setTimeout>
+}
+
+/** What the outbox needs of the client. */
+interface OutboxHost {
+  send: Link['send']
+  isOpen(): boolean
+  /** A command entered or left. `result` is its ack, or the refusal if no caller is left to hear it. */
+  changed(command: Command, result?: object): void
+  storage: OutboxStorage | undefined
+  /** Starts each key in the storage. */
+  prefix: string
+}
+
+/** Sends commands until they are answered: one at a time for each session, so that they keep their order. */
+export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxHost) {
+  const entries = new Set<Entry>()
+  const sending = new Map<string, Entry>()
+  let user = ''
+  let clock = 0
+
+  const of = (sessionId: string) => [...entries].filter((entry) => entry.command.sessionId === sessionId)
+  const save = ({ key, command }: Entry) =>
+    guard(() => storage?.setItem(key, JSON.stringify([user, command])))
+  const erase = (key: string) => guard(() => storage?.removeItem(key))
+
+  function remove(entry: Entry, result?: object) {
+    clearTimeout(entry.timer)
+    if (entries.delete(entry)) changed(entry.command, result)
+  }
+
+  function withdraw(entry: Entry) {
+    erase(entry.key)
+    remove(entry)
+    // A command on its way is settled by its answer.
+    if (sending.get(entry.command.sessionId) !== entry) {
+      entry.reject?.(new HoldfastError('cancelled', 'withdrawn from the outbox'))
+    }
+  }
+
+  async function flush(sessionId: string) {
+    const waiting = of(sessionId)
+    // A cancel or an approval names its target, so it need not wait behind a throttled prompt.
+    const entry = waiting.find(({ command }) => command.type !== 'prompt') ?? waiting[0]
+    if (!entry || !isOpen() || sending.has(sessionId)) return
+    sending.set(sessionId, entry)
+    clearTimeout(entry.timer)
+    let result: object | undefined
+    try {
+      result = await send(entry.command)
+      entry.resolve?.(result as never)
+    } catch (cause) {
+      const error = cause as HoldfastError
+      // `busy` is an answer that the caller asked for, or has to act on.
+      if (error.retry && error.code !== 'busy' && entries.has(entry)) {
+        entry.timer = setTimeout(flush, backoff(entry.failures++), sessionId)
+        return
+      }
+      if (entry.reject) entry.reject(error)
+      else result = error
+    } finally {
+      sending.delete(sessionId)
+    }
+    if (entries.has(entry)) erase(entry.key)
+    remove(entry, result)
+    flush(sessionId)
+  }
+
+  return {
+    /** The unanswered commands of a session, oldest first. */
+    commands: (sessionId: string) => of(sessionId).map((entry) => entry.command),
+
+    add: <Sent extends Command>(sent: Sent) =>
+      new Promise<Acks[Sent['type']]>((resolve, reject) => {
+        const command: Command = JSON.parse(JSON.stringify(sent))
+        clock = Math.max(clock + 1, Date.now())
+        const entry = { key: `${prefix}${clock} ${randomId()}`, command, resolve, reject, failures: 0 }
+        for (const other of of(command.sessionId)) {
+          if (
+            command.type === 'cancel' &&
+            other.command.type === 'prompt' &&
+            other.command.runId === command.runId
+          ) {
+            withdraw(other)
+          }
+        }
+        entries.add(entry)
+        save(entry)
+        changed(command)
+        flush(command.sessionId)
+      }),
+
+    flush() {
+      for (const { command } of entries) flush(command.sessionId)
+    },
+
+    /** Rejects all commands. What is stored stays, for the same user's next page. */
+    abandon(error: HoldfastError) {
+      for (const entry of entries) {
+        entry.reject?.(error)
+        remove(entry)
+      }
+    },
+
+    /** Names the user: takes up what their earlier pages stored, and erases what anybody else's did. */
+    adopt(owner: string) {
+      user = owner
+      entries.forEach(save)
+      const own = [...entries]
+      const keys = Array.from({ length: storage?.length ?? 0 }, (_, index) => storage?.key(index) ?? '')
+      for (const key of keys.sort()) {
+        if (!key.startsWith(prefix) || own.some((entry) => entry.key === key)) continue
+        const stored = guard(() => JSON.parse(storage?.getItem(key) as string))
+        if (stored?.[0] === user && stored[1]?.sessionId) {
+          entries.add({ key, command: stored[1], failures: 0 })
+          changed(stored[1])
+        } else {
+          erase(key)
+        }
+      }
+      // This page's commands are the newer ones.
+      for (const entry of own) entries.delete(entry) && entries.add(entry)
+    },
+  }
+}
+
+export type Outbox = ReturnType<typeof createOutbox>

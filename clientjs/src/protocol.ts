@@ -1,0 +1,142 @@
+/** How a message, a sub-agent or a run can end. `superseded` means that a retry replaced it. */
+export type Ending = 'completed' | 'cancelled' | 'failed' | 'superseded'
+/** How a tool call can end. `unknown` means that a crash hid the outcome. */
+export type ToolEnding = 'completed' | 'failed' | 'denied' | 'cancelled' | 'unknown'
+/** How an approval can end. */
+export type Outcome = 'approved' | 'denied' | 'expired' | 'cancelled'
+
+/** One line of an agent's plan. */
+export interface PlanStep {
+  text: string
+  status: 'pending' | 'in_progress' | 'completed'
+}
+
+/** The `data` of each type of event in protocol version 1. */
+export interface EventData {
+  'run.queued': { runId: string; text: string }
+  'run.started': { runId: string; replaces?: number }
+  'message.user': { runId: string; messageId: string; text: string; by?: string; joined?: string }
+  'message.assistant.started': { runId: string; messageId: string }
+  'message.assistant.delta': { messageId: string; text: string }
+  'message.reasoning.delta': { messageId: string; text: string }
+  'message.assistant.completed': { messageId: string; status: Ending }
+  'tool.call': { runId: string; callId: string; name: string; args: unknown }
+  'tool.result': { callId: string; status: ToolEnding; output?: unknown; truncated?: boolean }
+  'approval.requested': {
+    runId: string
+    approvalId: string
+    callId?: string
+    prompt?: string
+    schema?: unknown
+    expiresAt: number
+  }
+  'approval.resolved': { approvalId: string; outcome: Outcome; by?: string; reason?: string; value?: unknown }
+  'plan.updated': { runId: string; steps: PlanStep[] }
+  'subagent.started': { runId: string; subagentId: string; name: string }
+  'subagent.completed': { runId: string; subagentId: string; name: string; status: Ending }
+  custom: { runId: string; name: string; value: unknown }
+  'run.recovered': { runId: string; attempt: number }
+  'run.usage': {
+    runId: string
+    model: string
+    inputTokens: number
+    outputTokens: number
+    estimated?: boolean
+  }
+  'run.completed': { runId: string; finishReason?: string }
+  'run.cancelled': { runId: string }
+  'run.failed': { runId: string; code: string; message: string }
+}
+
+/** One entry of a session's log. A newer server may send types that are not listed here. */
+export type SessionEvent = {
+  [Type in keyof EventData]: {
+    sessionId: string
+    seq: number
+    /** Set on a range of joined deltas: its first seq. `seq` is its last. */
+    from?: number
+    /** Unix milliseconds. */
+    time: number
+    type: Type
+    data: EventData[Type] & { subagentId?: string }
+  }
+}[keyof EventData]
+
+/** The optional fields of a prompt. */
+export interface PromptOptions {
+  /** The idempotency key. A random one by default. */
+  runId?: string
+  /** What to do while another run is active. `queue` by default. */
+  ifBusy?: 'queue' | 'reject' | 'interrupt' | 'steer'
+  /** The runId from which the conversation is forgotten: an edit or a regeneration. */
+  replaces?: string
+  /** JSON for the agent. */
+  context?: unknown
+}
+
+/** The optional fields of an answer to an approval. */
+export interface ApproveOptions {
+  reason?: string
+  /** The value that the approval's `schema` asks for. */
+  value?: unknown
+}
+
+/** A frame that asks something of a session and gets one answer. */
+export type Command = { sessionId: string } & (
+  | ({ type: 'prompt'; text: string; runId: string } & PromptOptions)
+  | { type: 'cancel'; runId: string }
+  | ({ type: 'approve'; approvalId: string; approved: boolean } & ApproveOptions)
+  | { type: 'history'; before: number; limit?: number; compact?: boolean }
+)
+
+/** The acknowledgement of each command. */
+export interface Acks {
+  prompt: { runId: string; seq: number; duplicate: boolean }
+  cancel: { runId?: string; cancelled: boolean }
+  approve: { outcome: Outcome }
+  history: { events: SessionEvent[]; hasMore: boolean }
+}
+
+/** The fields of a `resume` frame: where a reader stands. */
+export interface Cursor {
+  after?: number
+  afterTime?: number
+  window?: number
+  compact?: boolean
+}
+
+/** The server's refusal of a frame or a request. */
+export interface ErrorFrame {
+  type: 'error'
+  code: string
+  message: string
+  retry: boolean
+}
+
+/** The server's greeting. */
+export interface Hello {
+  type: 'hello'
+  auth: 'none' | 'required' | 'accepted'
+  sub?: string
+  space?: string
+  heartbeatMs: number
+  limits: { frameBytes: number }
+}
+
+/** What a link tells a session. `ack` answers a resume; `pong` has the last seq that was sent. */
+export type SessionFrame =
+  | { type: 'ack'; head: number }
+  | { type: 'pong'; head?: number }
+  | { type: 'events'; events: SessionEvent[] }
+  | { type: 'reset'; after: number; hasMore: boolean; reason: 'window' | 'trimmed' | 'diverged' | 'deleted' }
+  | ErrorFrame
+
+/** A row of the session list. */
+export interface SessionRow {
+  sessionId: string
+  title: string
+  head: number
+  status: 'idle' | 'running' | 'waiting'
+  /** Unix milliseconds. */
+  updatedAt: number
+}

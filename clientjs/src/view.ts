@@ -1,0 +1,106 @@
+import type { Ending, EventData, Outcome, ToolEnding } from './protocol.js'
+
+interface Base<Kind, Status> {
+  /** Unique in the session, and the same live and replayed. */
+  readonly id: string
+  readonly kind: Kind
+  readonly status: Status
+  readonly runId: string
+  /** The seq and time of the event that made the node. */
+  readonly seq: number
+  readonly time: number
+  /** Set on a sub-agent's node and on all that it made. */
+  readonly subagentId?: string
+}
+
+type Data<Type extends keyof EventData> = Readonly<EventData[Type]>
+
+/** A prompt. With `joined`, it steered a run that another prompt began. */
+export interface UserNode extends Base<'message.user', 'completed'>, Data<'message.user'> {}
+
+/** A message of the agent. */
+export interface AssistantNode extends Base<'message.assistant', 'streaming' | Ending> {
+  readonly messageId: string
+  readonly text: string
+  readonly reasoning: string
+}
+
+/** A tool call and, once it has ended, its result. It is `waiting` while its approval is. */
+export interface ToolCallNode
+  extends Base<'tool-call', 'running' | 'waiting' | ToolEnding>,
+    Data<'tool.call'> {
+  readonly output?: unknown
+  readonly truncated?: boolean
+}
+
+/** A question to the user. Answer it with `session.approve(node.approvalId, …)`. */
+export interface ApprovalNode extends Base<'approval', 'waiting' | Outcome>, Data<'approval.requested'> {
+  readonly by?: string
+  readonly reason?: string
+  readonly value?: unknown
+}
+
+/** The latest plan of a run or a sub-agent. It ends when its run does. */
+export interface PlanNode extends Base<'plan', 'running' | RunEnding>, Data<'plan.updated'> {}
+
+/** A sub-agent. Its own nodes follow it, with the same `subagentId`. */
+export interface SubagentNode extends Base<'subagent', 'running' | Ending> {
+  readonly subagentId: string
+  readonly name: string
+}
+
+/** An agent's own data, for the application to draw. */
+export interface CustomNode extends Base<'custom', 'completed'>, Data<'custom'> {}
+
+/** The end of a run that failed, was cancelled, or was cut off by the model's token limit. */
+export interface NoticeNode extends Base<'notice', RunEnding> {
+  readonly code?: string
+  readonly message?: string
+  readonly finishReason?: string
+}
+
+/** One thing on the page. */
+export type ChatNode =
+  UserNode | AssistantNode | ToolCallNode | ApprovalNode | PlanNode | SubagentNode | CustomNode | NoticeNode
+
+type RunEnding = 'completed' | 'cancelled' | 'failed'
+
+/** The latest run that started. */
+export interface Run {
+  readonly runId: string
+  readonly status: 'running' | 'waiting' | RunEnding
+  /** 2 or more once the run has outlived its process. */
+  readonly attempt?: number
+  /** Summed over the run's model calls. */
+  readonly usage?: { readonly inputTokens: number; readonly outputTokens: number }
+  readonly finishReason?: string
+  /** Why it failed. */
+  readonly code?: string
+  readonly message?: string
+}
+
+/** A prompt that has not begun to run. */
+export interface WaitingPrompt {
+  readonly runId: string
+  readonly text: string
+}
+
+/** What a stretch of a log folds to. It is immutable, and survives JSON. */
+export interface View {
+  /** The first and last seq that were folded. An empty log has 0 and -1. */
+  readonly firstSeq: number
+  readonly lastSeq: number
+  /** The time of event `lastSeq`, by which the server knows that the log is still the same one. */
+  readonly lastTime?: number
+  /** The lowest seq that an edit or a regeneration replaced. Older pages are hidden from it on. */
+  readonly replacedFrom?: number
+  readonly run: Run | null
+  /** In log order. A node that did not change keeps its identity, and so does the array. */
+  readonly nodes: readonly ChatNode[]
+  /** Prompts that the server holds until the active run ends. */
+  readonly queued: readonly WaitingPrompt[]
+}
+
+/** Whether a run has started and not ended. */
+export const isActive = (run: Run | null): run is Run & { status: 'running' | 'waiting' } =>
+  run?.status === 'running' || run?.status === 'waiting'
