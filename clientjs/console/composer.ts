@@ -1,0 +1,86 @@
+import { isActive, type PromptOptions, type Session, type Snapshot, type UserNode } from '@holdfast/client'
+import { byId, setText } from './dom.js'
+
+/** Runs the prompt box for one session until `signal` aborts. */
+export function openComposer(session: Session, signal: AbortSignal, report: (error?: unknown) => void) {
+  const form = byId<HTMLFormElement>('composer')
+  const input = byId<HTMLTextAreaElement>('prompt')
+  const ifBusy = byId<HTMLSelectElement>('if-busy')
+  const stop = byId('stop')
+  /** The run that the text in the box will replace. */
+  let editing: string | undefined
+
+  function setEditing(runId: string | undefined, text: string) {
+    editing = runId
+    byId('editing').hidden = !runId
+    input.value = text
+  }
+
+  async function send(text: string, replaces?: string) {
+    report()
+    try {
+      const { run } = session.getSnapshot()
+      // The active run comes after the replaced one, so it is about to be forgotten anyway.
+      if (replaces && isActive(run)) await session.cancel(run.runId)
+      const busy = ifBusy.hidden || replaces ? undefined : (ifBusy.value as PromptOptions['ifBusy'])
+      await session.prompt(text, { replaces, ifBusy: busy })
+    } catch (error) {
+      if (signal.aborted || ['cancelled', 'user_changed'].includes((error as { code: string }).code)) return
+      report(error)
+      // A refused prompt goes back into the box, so that it is not lost.
+      if (!input.value) setEditing(replaces, text)
+    }
+  }
+
+  function onSubmit(event: Event) {
+    event.preventDefault()
+    if (!input.value.trim()) return
+    const [text, replaces] = [input.value, editing]
+    setEditing(undefined, '')
+    send(text, replaces)
+  }
+
+  function onKey(event: KeyboardEvent) {
+    if (event.isComposing) return
+    if (event.key === 'Enter' && !event.shiftKey) onSubmit(event)
+    else if (event.key === 'Escape' && editing) setEditing(undefined, '')
+  }
+
+  function onStop() {
+    session.cancel().catch(report)
+    input.focus()
+  }
+
+  setEditing(undefined, '')
+  form.addEventListener('submit', onSubmit, { signal })
+  input.addEventListener('keydown', onKey, { signal })
+  stop.addEventListener('click', onStop, { signal })
+  byId('cancel-edit').addEventListener('click', () => setEditing(undefined, ''), { signal })
+
+  return {
+    send,
+    edit(node: UserNode) {
+      setEditing(node.runId, node.text)
+      input.focus()
+    },
+    render({ run }: Snapshot) {
+      if (stop.hidden === isActive(run)) stop.hidden = ifBusy.hidden = !isActive(run)
+      setText(byId('run'), describe(run))
+    },
+  }
+}
+
+function describe(run: Snapshot['run']) {
+  if (!run) return 'Enter sends. Shift+Enter adds a line.'
+  const { status, attempt, usage } = run
+  const words = {
+    running: 'Running…',
+    waiting: 'Waiting for approval',
+    completed: 'Completed',
+    cancelled: 'Stopped',
+    failed: 'Failed',
+  }
+  const tokens =
+    usage && `${usage.inputTokens.toLocaleString()} tokens in, ${usage.outputTokens.toLocaleString()} out`
+  return [words[status], attempt && 'recovered after a restart', tokens].filter(Boolean).join(' · ')
+}

@@ -1,0 +1,140 @@
+import { createClient, createSessions, installPlugin, type Snapshot, socketLink } from '@holdfast/client'
+import { tabsLink } from '@holdfast/client/tabs'
+import { declareSlots } from './binding.js'
+import { openComposer } from './composer.js'
+import { byId, h, type IconName, icon, setBadge, setText } from './dom.js'
+import { createEventPanel } from './events.js'
+import { createLogin } from './login.js'
+import { createPanel } from './panels.js'
+import { createSidebar, linkTo } from './sidebar.js'
+import { openTranscript } from './transcript.js'
+import { approvals } from './views/approval.js'
+import { cards } from './views/cards.js'
+import { messages } from './views/messages.js'
+import { readFile } from './views/read-file.js'
+
+/** How long "Drop connection" stays away: long enough to see the answer go on without the page. */
+const dropMs = 2000
+const connectionLabels = {
+  connecting: 'Connecting',
+  open: 'Live',
+  reconnecting: 'Reconnecting',
+  closed: 'Closed',
+}
+const samples = {
+  'What is in the README?': 'A reply with a tool call',
+  '/stream 600 30': 'Twenty seconds of tokens',
+  '/approve': 'A tool that asks first',
+  '/plan': 'A plan and a sub-agent',
+}
+
+const settings = new URLSearchParams(location.search)
+let page:
+  | { sessionId: string; control: AbortController; composer: ReturnType<typeof openComposer> }
+  | undefined
+let dropped: Promise<unknown> | undefined
+let commandError = ''
+let connectionError = ''
+
+const login = createLogin(() => page && client.reconnect())
+const events = createEventPanel()
+const client = createClient({
+  url: './',
+  token: async () => {
+    await dropped
+    return login.token()
+  },
+  storage: localStorage,
+  link: settings.get('link') === 'tabs' ? tabsLink() : socketLink,
+  onEvent: (event) => event.sessionId === page?.sessionId && events.add(event),
+})
+const sidebar = createSidebar(createSessions({ url: './', token: login.token }), report, (sessionId) => {
+  if (sessionId === page?.sessionId) location.hash = ''
+})
+const drawer = createPanel('sidebar', 860)
+createPanel('events', 1240, events.draw)
+
+const slots = declareSlots()
+const actions: Parameters<typeof messages>[0] = {
+  edit: (node) => page?.composer.edit(node),
+  regenerate: (node) => page?.composer.send(node.text, node.runId),
+}
+for (const plugin of [messages(actions), cards(slots), approvals, readFile]) installPlugin(slots, plugin)
+
+function showProblem() {
+  const text = connectionError || commandError
+  setText(byId('problem'), text)
+  byId('problem').hidden = !text
+}
+
+/** Shows why a command failed or, with no argument, takes that away. */
+function report(error?: unknown) {
+  commandError = error ? (error as Error).message : ''
+  showProblem()
+}
+
+/** Opens the session that the address bar names, or a new one. */
+function route() {
+  login.readFragment()
+  const named = new URLSearchParams(location.hash.slice(1)).get('session')
+  const sessionId =
+    named || Array.from(crypto.getRandomValues(new Uint32Array(2)), (n) => n.toString(36)).join('')
+  if (!named) history.replaceState(null, '', linkTo(sessionId))
+  drawer.dismiss()
+  if (sessionId === page?.sessionId) return
+
+  page?.control.abort()
+  const control = new AbortController()
+  const session = client.session(sessionId, { window: Number(settings.get('window')) || undefined })
+  const composer = openComposer(session, control.signal, report)
+  const transcript = openTranscript(session, slots, control.signal, report)
+  page = { sessionId, control, composer }
+  events.clear()
+  sidebar.select(sessionId)
+  report()
+
+  let listed = ''
+  function render(snapshot: Snapshot) {
+    const { connection, error, run, epoch } = snapshot
+    composer.render(snapshot)
+    events.render(snapshot)
+    setBadge(byId('connection'), connection, connectionLabels[connection])
+    connectionError = error?.message ?? ''
+    showProblem()
+    transcript(snapshot)
+    if (error?.code === 'unauthorized') login.refused(error.message)
+    const news = `${connection} ${epoch} ${run?.runId} ${run?.status}`
+    if (news !== listed && connection === 'open') sidebar.refresh()
+    listed = news
+  }
+  control.signal.addEventListener('abort', session.subscribe(render))
+  render(session.getSnapshot())
+  if (matchMedia('(hover: hover)').matches) byId('prompt').focus()
+}
+
+/** Offers the demo agent's commands, which would be nonsense to a real one. */
+async function offerSamples() {
+  const hello = await (await fetch('api/hello')).json()
+  if (hello.agent !== 'demo') return
+  for (const [text, about] of Object.entries(samples)) {
+    const onclick = () => page?.composer.send(text)
+    byId('samples').append(
+      h('button', { type: 'button', onclick }, h('span', 'name', text), h('span', 'note', about)),
+    )
+  }
+}
+
+for (const button of document.querySelectorAll<HTMLElement>('[data-icon]')) {
+  button.prepend(icon(button.dataset.icon as IconName))
+}
+byId('new-session').onclick = () => {
+  location.hash = ''
+}
+byId('sessions').onclick = (event) => (event.target as Element).closest('a') && drawer.dismiss()
+byId('drop').onclick = () => {
+  dropped = new Promise((resolve) => setTimeout(resolve, dropMs))
+  client.reconnect()
+}
+addEventListener('hashchange', route)
+route()
+offerSamples().catch(() => {})

@@ -1,0 +1,107 @@
+import type { Session, Snapshot, WaitingPrompt } from '@holdfast/client'
+import { bindNodes, type ConsoleSlots } from './binding.js'
+import { byId, h, iconButton } from './dom.js'
+
+/** Within this many pixels of the end, the page follows the stream. */
+const followPx = 40
+/** Within this many pixels of the top, older runs are loaded. */
+const loadPx = 300
+
+/** Shows one session's conversation until `signal` aborts, and gives the function that draws a snapshot. */
+export function openTranscript(
+  session: Session,
+  slots: ConsoleSlots,
+  signal: AbortSignal,
+  report: (error: unknown) => void,
+) {
+  const scroller = byId('scroller')
+  const container = byId('nodes')
+  const older = byId('older')
+  const latest = byId('latest')
+  const list = bindNodes(container, slots, session)
+  let shown: Snapshot | undefined
+  let following = true
+  let lastTop = 0
+
+  function scrollTo(top: number) {
+    scroller.scrollTop = top
+    lastTop = scroller.scrollTop
+  }
+
+  /** Only the reader scrolls up. Their scroll event comes late, so this also runs before each draw. */
+  function track() {
+    const top = scroller.scrollTop
+    if (scroller.scrollHeight - top - scroller.clientHeight < (top < lastTop ? 2 : followPx)) following = true
+    else if (top < lastTop) following = false
+    lastTop = top
+    if (latest.hidden !== following) latest.hidden = following
+  }
+
+  function follow() {
+    following = latest.hidden = true
+    scrollTo(scroller.scrollHeight)
+  }
+
+  function loadIfNear() {
+    if (shown?.hasMore && shown.synced && shown.connection === 'open' && scroller.scrollTop < loadPx) {
+      // The button is still there to try again, and to show why.
+      session.loadOlder().catch(() => {})
+    }
+  }
+
+  function waitingRow(label: string, { runId, text }: WaitingPrompt) {
+    const withdraw = iconButton('close', 'Withdraw', () => session.cancel(runId).catch(report))
+    return h(
+      'div',
+      `prompt ${label.toLowerCase()}`,
+      withdraw,
+      h('span', 'label', label),
+      h('div', 'bubble', text),
+    )
+  }
+
+  function render(snapshot: Snapshot) {
+    const { nodes, queued, pending } = snapshot
+    if (scroller.scrollTop !== lastTop) track()
+    if (snapshot.epoch !== shown?.epoch) list.clear()
+    const anchor = snapshot.firstSeq !== shown?.firstSeq ? container.querySelector('.node') : null
+    const anchorTop = anchor?.getBoundingClientRect().top ?? 0
+
+    list.render(nodes)
+    if (queued !== shown?.queued || pending !== shown.pending) {
+      byId('waiting').replaceChildren(
+        ...queued.map((prompt) => waitingRow('Queued', prompt)),
+        ...pending.map((prompt) => waitingRow('Sending', prompt)),
+      )
+    }
+    older.hidden = !snapshot.hasMore
+    byId('welcome').hidden = !snapshot.synced || nodes.length + queued.length + pending.length > 0
+
+    if (following || pending.length > (shown?.pending.length ?? 0)) follow()
+    else if (anchor?.isConnected)
+      scrollTo(scroller.scrollTop + anchor.getBoundingClientRect().top - anchorTop)
+    shown = snapshot
+    loadIfNear()
+  }
+
+  const onScroll = () => {
+    track()
+    loadIfNear()
+  }
+  scroller.tabIndex = 0
+  scroller.addEventListener('scroll', onScroll, { signal })
+  latest.addEventListener('click', follow, { signal })
+  older.addEventListener('click', () => session.loadOlder().catch(report), { signal })
+  const resizes = new ResizeObserver(() => following && follow())
+  resizes.observe(scroller)
+  const unsubscribe = slots.subscribe(() => {
+    list.clear()
+    render(session.getSnapshot())
+  })
+  signal.addEventListener('abort', () => {
+    resizes.disconnect()
+    unsubscribe()
+    list.clear()
+  })
+  return render
+}

@@ -1,0 +1,63 @@
+import type { AssistantNode, NoticeNode, UserNode } from '@holdfast/client'
+import type { ConsolePlugin } from '../binding.js'
+import { h, iconButton } from '../dom.js'
+import { createText } from './text.js'
+
+/** What a prompt's buttons do. */
+export interface PromptActions {
+  edit(node: UserNode): void
+  regenerate(node: UserNode): void
+}
+
+/** Draws prompts, the agent's messages, and the notices of runs that ended early. */
+export const messages =
+  (actions: PromptActions): ConsolePlugin =>
+  ({ register }) => {
+    register('chat.node', { key: 'message.user' }, ({ node }) => ({
+      element: h(
+        'div',
+        'prompt',
+        node.joined
+          ? h('span', 'label', 'Steered')
+          : h(
+              'div',
+              'actions',
+              iconButton('edit', 'Edit', () => actions.edit(node)),
+              iconButton('redo', 'Regenerate', () => actions.regenerate(node)),
+            ),
+        h('div', 'bubble', node.text),
+      ),
+    }))
+    register('chat.node', { key: 'message.assistant' }, ({ node }) => reply(node))
+    register('chat.node', { key: 'notice' }, ({ node }) => ({ element: h('p', 'notice', noticeOf(node)) }))
+  }
+
+function reply(first: AssistantNode) {
+  const text = createText('text')
+  const reasoning = createText('thoughts')
+  const thinking = h(
+    'details',
+    { className: 'reasoning', hidden: true },
+    h('summary', {}, 'Reasoning'),
+    reasoning.element,
+  )
+  const superseded = h('span', { className: 'label', hidden: true }, 'Superseded by a retry')
+  function update(node: AssistantNode) {
+    const done = node.status !== 'streaming'
+    if (node.reasoning && thinking.hidden) {
+      thinking.hidden = false
+      // Open while it is all there is to see. After that it is the reader's to open and close.
+      thinking.open = !done && !node.text
+    }
+    reasoning.set(node.reasoning, done)
+    text.set(node.text, done)
+    if (node.status === 'superseded') superseded.hidden = false
+  }
+  update(first)
+  return { element: h('div', 'reply', superseded, thinking, text.element), update }
+}
+
+function noticeOf({ status, code, message }: NoticeNode) {
+  if (status === 'failed') return `The run failed: ${message} (${code})`
+  return status === 'cancelled' ? 'Stopped.' : 'The reply was cut off at the model’s token limit.'
+}
