@@ -12,7 +12,7 @@ import (
 )
 
 func readError(err error) error {
-	if pebble.IsCorruptionError(err) {
+	if pebble.IsCorruptionError(err) && !errors.Is(err, runtime.ErrDamaged) {
 		return fmt.Errorf("%w: %w", runtime.ErrDamaged, oneLine{err})
 	}
 	return err
@@ -57,13 +57,14 @@ func (v *view) walk(from, to []byte, reverse bool, visit visitor) error {
 	return readError(err)
 }
 
+// record gives the record as it was stored, beside the error, if only its last block is damaged.
 func (v *view) record(key runtime.Key) (r runtime.Record, err error) {
 	err = v.get(recordKey(nil, key), func(value []byte) (err error) {
 		r, err = v.catchUp(value)
 		return err
 	})
 	if err != nil {
-		return runtime.Record{}, fmt.Errorf("read session %q: %w", key.ID, err)
+		return r, fmt.Errorf("read session %q: %w", key.ID, err)
 	}
 	return r, nil
 }
@@ -162,6 +163,9 @@ func (v *view) List(_ context.Context, space string, after runtime.Position, lim
 		id, _ := cutName(string(key[len(prefix)+numberBytes:]))
 		k := runtime.Key{Space: space, ID: id}
 		r, err := v.record(k)
+		if r.Exists() && errors.Is(err, runtime.ErrDamaged) {
+			err = nil // one session's damaged log must not take the list with it
+		}
 		page = append(page, runtime.Listed{Key: k, Record: r})
 		return len(page) < limit, err
 	})

@@ -72,6 +72,9 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	if s.db, err = pebble.Open(dir, s.pebbleOptions(fresh)); err != nil {
 		_ = s.lock.Close()
+		if !fresh && errors.Is(err, os.ErrNotExist) {
+			err = errors.Join(pebble.ErrDBDoesNotExist, err) // a file that the store had is gone
+		}
 		return nil, s.dir.explain(err)
 	}
 	s.writer.batch = s.db.NewBatch(pebble.WithMaxRetainedSizeBytes(retainedBatchBytes))

@@ -69,7 +69,10 @@ func decodeRecord(value []byte) (r runtime.Record, err error) {
 	if len(d.rest) > 0 {
 		r.State = bytes.Clone(d.rest)
 	}
-	return r, d.err
+	if d.err != nil {
+		return runtime.Record{}, d.err
+	}
+	return r, nil
 }
 
 // decodeBlock gives a block whose Data is part of value.

@@ -1,0 +1,184 @@
+package postgres_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store/postgres"
+	"github.com/holdfast-gateway/holdfast/runtime/store/postgres/pgtest"
+	"github.com/holdfast-gateway/holdfast/runtime/store/storetest"
+)
+
+func TestCommitsOutlastACrashOfADatabaseThatCommitsLazily(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Start(t, "synchronous_commit=off", "wal_writer_delay=10s")
+	s := open(t, server.Database(t), postgres.Options{})
+	for range 20 {
+		mustAdd(t, s, "a")
+	}
+	server.Crash(t)
+	if s.Ping(t.Context()) == nil || add(t.Context(), s, "a", nil) == nil {
+		t.Error("the store works with no database")
+	}
+	server.Resume(t)
+	checkNext(t, s, "a", 20)
+	eventually(t, "a commit", func() error { return add(t.Context(), s, "a", nil) })
+}
+
+// hints collects what a store's Watch says.
+type hints struct {
+	mu   sync.Mutex
+	keys map[runtime.Key]bool
+	any  int
+}
+
+func watch(t *testing.T, s *postgres.Store) *hints {
+	h := &hints{keys: map[runtime.Key]bool{}}
+	var watcher sync.WaitGroup
+	t.Cleanup(watcher.Wait)
+	watcher.Go(func() {
+		s.Watch(t.Context(), func(keys []runtime.Key) {
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			if keys == nil {
+				h.any++
+			}
+			for _, k := range keys {
+				h.keys[k] = true
+			}
+		})
+	})
+	return h
+}
+
+func (h *hints) await(t *testing.T, what string, act func(), holds func() bool) {
+	t.Helper()
+	eventually(t, what, func() error {
+		act()
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if !holds() {
+			return fmt.Errorf("%d keys were hinted, and any session %d times", len(h.keys), h.any)
+		}
+		return nil
+	})
+}
+
+func TestFaults(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Open(t)
+	short := postgres.Options{Lease: 400 * time.Millisecond}
+
+	t.Run("a commit whose reply is lost fails, though it happened", func(t *testing.T) {
+		link := pgtest.NewLink(t, server.Database(t))
+		s := open(t, link.URL, postgres.Options{})
+		link.LoseReply()
+		if err := add(t.Context(), s, "a", nil); err == nil || link.Lost() != 1 {
+			t.Errorf("got %v with %d replies lost", err, link.Lost())
+		}
+		mustAdd(t, s, "a")
+		checkNext(t, s, "a", 2)
+	})
+
+	t.Run("an instance that is paused in decide loses its locks, and then its commit", func(t *testing.T) {
+		database := server.Database(t)
+		// The other's lease is too long for it to evict anyone, so this is the database's own time-out.
+		paused, other := open(t, database, short), open(t, database, postgres.Options{Lease: time.Hour})
+		for _, id := range []string{"new", "new"} {
+			err := add(t.Context(), paused, id, nil, func() {
+				eventually(t, "the lock", func() error { return add(t.Context(), other, id, nil) })
+			})
+			if err == nil {
+				t.Error("the paused instance committed")
+			}
+		}
+		checkNext(t, other, "new", 2)
+	})
+
+	t.Run("an instance that stalls in the middle of a statement is evicted", func(t *testing.T) {
+		database := server.Database(t)
+		link := pgtest.NewLink(t, database, `{"type":"bandwidth","stream":"upstream","attributes":{"rate":100}}`)
+		stalled, other := open(t, link.URL, postgres.Options{Lease: time.Hour}), open(t, database, short)
+		ctx, cancel := context.WithCancel(t.Context())
+		holding, done := make(chan struct{}), make(chan error)
+		go func() { done <- add(ctx, stalled, "a", make([]byte, 10<<20), func() { close(holding) }) }()
+		<-holding
+		eventually(t, "the lock", func() error { return add(t.Context(), other, "a", nil) })
+		cancel()
+		link.Cut()
+		if <-done == nil {
+			t.Error("the stalled instance committed")
+		}
+		checkNext(t, other, "a", 1)
+	})
+
+	t.Run("hints name the sessions, also after the listener was killed", func(t *testing.T) {
+		database := server.Database(t)
+		writer, watcher := open(t, database, postgres.Options{}), open(t, database, postgres.Options{})
+		h := watch(t, watcher)
+		commit := func(id string) {
+			h.await(t, "a hint of "+id, func() { mustAdd(t, watcher, "own"); mustAdd(t, writer, id) }, func() bool { return h.keys[key(id)] })
+		}
+		commit("first")
+		storetest.Deltas(t, writer, 2000) // more keys than one notice holds
+		var before int
+		h.await(t, "all hints", func() {}, func() bool { before = h.any; return len(h.keys) == 2001 })
+
+		killed := pgtest.Query(t, database, `SELECT count(pg_terminate_backend(pid, 10000)) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'`)
+		commit("second")
+		h.await(t, "a catch-up", func() {}, func() bool { return killed == "1" && h.any > before && !h.keys[key("own")] })
+	})
+
+	t.Run("behind a pooler the watcher polls, and no setting stays on a connection", func(t *testing.T) {
+		pooled := pgtest.Pooler(t, server.Database(t))
+		s := open(t, pooled, postgres.Options{})
+		mustAdd(t, s, "a")
+		h := watch(t, s)
+		// At the pace of a listener that works, these would take longer than the test waits.
+		h.await(t, "polls", func() {}, func() bool { return h.any >= 12 })
+		for range 5 {
+			if left := pgtest.Query(t, pooled, `SELECT string_agg(name, ' ') FROM (
+				SELECT name FROM pg_settings WHERE source = 'session' AND name <> ALL ('{application_name,client_encoding,DateStyle,TimeZone}')
+				UNION SELECT name FROM pg_prepared_statements) s`); left != "" {
+				t.Fatalf("left on a connection: %s", left)
+			}
+		}
+	})
+
+	t.Run("no query reads a whole table", func(t *testing.T) {
+		database := server.Database(t)
+		s := open(t, database, postgres.Options{})
+		pgtest.Query(t, database, "ANALYZE") // so that the planner takes the tables for empty
+		pgtest.Query(t, database, `
+			INSERT INTO holdfast.sessions SELECT 1, 1, 1, 1, 1, n, 0, 0, 1, md5(n::text)::uuid, 'space', ('old' || n)::bytea FROM generate_series(1, 20000) n;
+			INSERT INTO holdfast.blocks SELECT md5('0')::uuid, n, n, '' FROM generate_series(1, 20000) n`)
+		storetest.Deltas(t, s, 100)()
+		_, scanErr := s.Scan(t.Context(), runtime.Due, 0, 10)
+		_, listErr := s.List(t.Context(), "space", runtime.Position{}, 10)
+		_, changedErr := s.Changed(t.Context(), slices.Repeat([]runtime.Key{key("old7")}, 100), make([]int64, 100))
+		old, recordsErr := s.Records(t.Context(), []runtime.Key{key("old7")})
+		log := runtime.LogID([]byte("\xcf\xcd\x20\x84\x95\xd5\x65\xef\x66\xe7\xdf\xf9\xf9\x87\x64\xda")) // md5("0")
+		lists, blocksErr := s.Blocks(t.Context(), []runtime.Span{{Log: log, From: 5, To: 9, MaxBytes: 1}, {Log: log, From: 19990, To: 1 << 40, MaxBytes: 1, Reverse: true}})
+		if err := errors.Join(scanErr, listErr, changedErr, recordsErr, blocksErr, s.Close()); err != nil || !old[0].Exists() || len(lists[0])+len(lists[1]) != 16 {
+			t.Fatal(err, lists)
+		}
+		eventually(t, "the statistics", func() error {
+			// A connection reports its counts as it closes.
+			if n := pgtest.Query(t, database, `SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'holdfast'`); n != "0" {
+				return errors.New(n + " connections are open")
+			}
+			return nil
+		})
+		read := pgtest.Query(t, database, `SELECT ((SELECT sum(seq_tup_read) FROM pg_stat_user_tables) + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes))::int`)
+		if len(strings.TrimLeft(read, "0")) != 3 {
+			t.Errorf("%s rows were read, want some hundreds", read)
+		}
+	})
+}

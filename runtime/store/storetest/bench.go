@@ -1,0 +1,49 @@
+package storetest
+
+import (
+	"bytes"
+	"fmt"
+	"testing"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+// Deltas creates sessions with active runs in an empty store. It gives a
+// function that commits one block of 300 bytes to each, as streaming does.
+func Deltas(t testing.TB, s runtime.Store, sessions int) (commit func()) {
+	t.Helper()
+	data := bytes.Repeat([]byte("delta "), 50)
+	changes := make([]*runtime.Change, sessions)
+	for i := range changes {
+		changes[i] = &runtime.Change{Key: key(fmt.Sprint(i)), Blocks: make([]runtime.Block, 1)}
+	}
+	ctx := t.Context()
+	decide := func(runtime.Tx) error {
+		for i, c := range changes {
+			if c.Write = runtime.WriteProgress; !c.Known {
+				c.Write, c.Record, c.Known = runtime.WriteAll, running(logID(i)), true
+			}
+			c.Blocks[0] = runtime.Block{First: c.Record.Next, Last: c.Record.Next, Data: data}
+			c.Record.Next++
+		}
+		return nil
+	}
+	commit = func() {
+		if err := s.Update(ctx, changes, decide); err != nil {
+			t.Fatal(err)
+		}
+	}
+	commit()
+	return commit
+}
+
+// Benchmark measures an empty store's rate of deltas, in commits of 200 sessions.
+func Benchmark(b *testing.B, s runtime.Store) {
+	const sessions = 200
+	commit := Deltas(b, s, sessions)
+	b.ReportAllocs()
+	for b.Loop() {
+		commit()
+	}
+	b.ReportMetric(float64(b.N)*sessions/b.Elapsed().Seconds(), "blocks/s")
+}
