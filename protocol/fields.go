@@ -87,7 +87,7 @@ func (v field) text(limit int) (string, *Error) {
 func (v field) id() (string, *Error) {
 	s, err := v.text(idBytes)
 	if err != nil || !ValidID(s) {
-		return "", v.expected(`a string of 1 to 128 of A-Z a-z 0-9 . _ : @ -, and not "." or ".."`)
+		return "", v.expected(IDRule)
 	}
 	return s, nil
 }

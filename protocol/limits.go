@@ -43,6 +43,9 @@ const (
 	maxSeq  = 1<<53 - 1 // JavaScript's largest exact integer
 )
 
+// IDRule says in words what [ValidID] accepts.
+const IDRule = `a string of 1 to 128 of A-Z a-z 0-9 . _ : @ -, and not "." or ".."`
+
 // ValidID reports whether id can name a session, a run or an approval. Such an
 // id needs no escaping in JSON or in a URL's path.
 func ValidID(id string) bool {

@@ -32,9 +32,8 @@ type Cursor struct {
 // Batch is what a [Cursor] read: a reset, or events, or nothing.
 type Batch struct {
 	Reset *protocol.Reset
-	// Events holds a line of JSON for each event, from seq First to seq Last.
-	Events      []byte
-	First, Last int64
+	// Events is the caller's buffer with a line of JSON added for each event, or nil.
+	Events []byte
 	// Committed is the time of the last event if the reader is keeping up, and else 0.
 	Committed int64
 	// More says that Next should be called again without waiting to be woken.
@@ -70,6 +69,13 @@ func (c *Cursor) MoveTo(seq int64) {
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
 	c.log, c.next = c.session.record.Log, seq
+}
+
+// Position gives the seq of the last event that the cursor has passed.
+func (c *Cursor) Position() int64 {
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	return c.next - 1
 }
 
 // Resume places the cursor as a resume frame asks, and gives the session's head.
@@ -223,5 +229,5 @@ func (c *Cursor) advance(buf, events []byte) Batch {
 	}
 	c.next += n
 	record := &c.session.record
-	return Batch{Events: buf, First: c.next - n, Last: c.next - 1, More: c.next != record.Next || c.log != record.Log}
+	return Batch{Events: buf, More: c.next != record.Next || c.log != record.Log}
 }

@@ -1,0 +1,118 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+// Principal is a verified user, and what they may do.
+type Principal struct {
+	// Sub names the user. It is required.
+	Sub string
+	// Space holds the user's sessions. The default is "user:" and Sub.
+	Space string
+	// Sessions, unless nil, holds the only session ids that the user may touch.
+	Sessions []string
+	ReadOnly bool
+	// Expires ends the user's streams, but not their runs. The zero time never comes.
+	Expires time.Time
+}
+
+// Credentials are what a client showed.
+type Credentials struct {
+	// Token is from "Authorization: Bearer" or from an auth frame, or empty.
+	Token string
+	// Request is there for a login that uses cookies. It is nil for an auth frame.
+	Request *http.Request
+}
+
+// Authenticator verifies credentials. It gives nil and no error if there are none:
+// a socket may then send an auth frame. The text of an error goes to the client,
+// under the code "unauthorized" unless it is a [*protocol.Error].
+type Authenticator func(ctx context.Context, c Credentials) (*Principal, error)
+
+// nameBytes bounds a sub and a space, which go into keys and into events.
+const nameBytes = 512
+
+// identify gives the user behind a request, or nil if it names none.
+func (g *Gateway) identify(r *http.Request) (*Principal, *protocol.Error) {
+	if g.cfg.Auth == nil {
+		return &Principal{Sub: "local", Space: "local"}, nil
+	}
+	c := Credentials{Request: r}
+	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
+		c.Token = strings.TrimSpace(token)
+	}
+	return g.verify(r.Context(), c)
+}
+
+func (g *Gateway) verify(ctx context.Context, c Credentials) (*Principal, *protocol.Error) {
+	verified, err := g.cfg.Auth(ctx, c)
+	if refused, ok := errors.AsType[*protocol.Error](err); ok {
+		return nil, refused
+	} else if err != nil {
+		return nil, protocol.Errorf(protocol.Unauthorized, "%v", err)
+	} else if verified == nil {
+		return nil, nil
+	}
+	who := *verified
+	if who.Sub == "" || len(who.Sub) > nameBytes || len(who.Space) > nameBytes {
+		return nil, protocol.Errorf(protocol.Unauthorized, "sub is required, and sub and space hold at most %d bytes each", nameBytes)
+	}
+	if who.Space == "" {
+		who.Space = "user:" + who.Sub
+	}
+	if who.expired() {
+		return nil, errExpired
+	}
+	return &who, nil
+}
+
+var (
+	errAnonymous = protocol.Errorf(protocol.Unauthorized, "this server needs a token, in an auth frame or as Authorization: Bearer")
+	errExpired   = protocol.Errorf(protocol.Unauthorized, "the token has expired; get a new one")
+)
+
+func (p *Principal) expired() bool { return !p.Expires.IsZero() && !time.Now().Before(p.Expires) }
+
+// need is what an operation does to a session.
+type need int
+
+const (
+	read need = iota
+	write
+)
+
+// authorize is the one place that decides access, for each frame and each route.
+// It gives the session's key. An empty id asks about the space as a whole.
+func (g *Gateway) authorize(who *Principal, n need, sessionID string) (runtime.Key, *protocol.Error) {
+	var err *protocol.Error
+	switch {
+	case who == nil:
+		err = errAnonymous
+	case who.expired():
+		err = errExpired
+	case sessionID != "" && !who.allows(sessionID):
+		err = errNotAllowed(sessionID)
+	case n == write && who.ReadOnly:
+		err = protocol.Errorf(protocol.Forbidden, "the token is read-only")
+	default:
+		return runtime.Key{Space: who.Space, ID: sessionID}, g.quotas.spend(who)
+	}
+	return runtime.Key{}, err
+}
+
+func (p *Principal) allows(sessionID string) bool {
+	return p.Sessions == nil || slices.Contains(p.Sessions, sessionID)
+}
+
+func errNotAllowed(sessionID string) *protocol.Error {
+	return protocol.Errorf(protocol.Forbidden, "the token does not allow session %s", sessionID)
+}

@@ -1,0 +1,63 @@
+package gateway
+
+import (
+	"context"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+// request is a frame about a session, from any transport.
+type request struct {
+	who   *Principal
+	frame *protocol.Frame
+	trace string
+	// attach makes the cursor of a resume, or of a prompt on a transport that
+	// follows its prompts.
+	attach func(runtime.Key) (*runtime.Cursor, *protocol.Error)
+}
+
+// dispatch carries out a request, and calls done once with the answer. It waits
+// for a read, but not for a command: done may then run later, and must not block.
+func (g *Gateway) dispatch(ctx context.Context, req request, done func(protocol.Answer)) {
+	f := req.frame
+	n := write
+	if f.Type == protocol.Resume || f.Type == protocol.History {
+		n = read
+	}
+	key, err := g.authorize(req.who, n, f.SessionID)
+	var cursor *runtime.Cursor
+	if err == nil && req.attach != nil && (f.Type == protocol.Resume || f.Type == protocol.Prompt) {
+		cursor, err = req.attach(key)
+	}
+	switch {
+	case err != nil:
+		done(protocol.Refusal(err))
+	case f.Type == protocol.Resume:
+		done(g.resume(ctx, cursor, f))
+	case f.Type == protocol.History:
+		done(g.rt.History(ctx, key, f))
+	default:
+		g.rt.Submit(runtime.Command{Session: key, User: req.who.Sub, Frame: *f, Trace: req.trace}, done)
+	}
+}
+
+func (g *Gateway) resume(ctx context.Context, cursor *runtime.Cursor, f *protocol.Frame) protocol.Answer {
+	head, err := cursor.Resume(ctx, f)
+	if err != nil {
+		return protocol.Refusal(err)
+	}
+	if observe := g.cfg.Observer.Resumed; observe != nil {
+		observe()
+	}
+	return protocol.Answer{Type: "ack", Head: &head}
+}
+
+// await dispatches a request and waits for its answer, with the ids echoed.
+func (g *Gateway) await(ctx context.Context, req request) protocol.Answer {
+	answered := make(chan protocol.Answer, 1)
+	g.dispatch(ctx, req, func(answer protocol.Answer) { answered <- answer })
+	answer := <-answered
+	answer.ID, answer.SessionID = req.frame.ID, req.frame.SessionID
+	return answer
+}

@@ -1,0 +1,157 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/coder/websocket"
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+// A socket's frames are read ahead of their answers, up to these bounds.
+const (
+	aheadFrames = 256
+	aheadBytes  = 1 << 20
+)
+
+// read takes one frame, and hands over to a new goroutine for the next. Decoding
+// grows a stack that an idle socket would otherwise keep.
+func (s *socket) read() {
+	kind, data, err := s.ws.Read(context.Background())
+	if err == nil && s.take(kind, data) {
+		go s.read()
+	} else {
+		s.end()
+	}
+}
+
+// take queues a frame's reply and sees to its answer. It reports whether the socket is still open.
+func (s *socket) take(kind websocket.MessageType, data []byte) bool {
+	if len(bytes.TrimSpace(data)) == 0 {
+		return true
+	}
+	frame, err := protocol.DecodeFrame(data, s.g.rt.Limits())
+	if kind != websocket.MessageText {
+		err = protocol.Errorf(protocol.BadFrame, "expected a text frame, not a binary one")
+	}
+	r := &reply{frameType: frame.Type, id: frame.ID, sessionID: frame.SessionID, size: len(data)}
+	if frame.Type == protocol.History {
+		r.size += protocol.EventsFrameBytes
+	}
+	who, open := s.enqueue(r)
+	switch {
+	case !open:
+	case err != nil:
+		s.answer(r, protocol.Refusal(err))
+	case frame.Type == protocol.Ping:
+		s.answer(r, protocol.Answer{Type: "pong"})
+	case frame.Type == protocol.Auth:
+		return s.authenticate(r, who, frame.Token)
+	case frame.Type == protocol.Leave && who == nil:
+		s.answer(r, protocol.Refusal(errAnonymous))
+	case frame.Type == protocol.Leave:
+		s.answer(r, protocol.Answer{Type: "ack"})
+	default:
+		attach := func(key runtime.Key) (*runtime.Cursor, *protocol.Error) { return s.attach(r, key) }
+		s.g.dispatch(s.g.ctx, request{who: who, frame: &frame, trace: s.trace, attach: attach},
+			func(answer protocol.Answer) { s.answer(r, answer) })
+	}
+	return open
+}
+
+// enqueue waits for room, and gives r its place.
+func (s *socket) enqueue(r *reply) (who *Principal, open bool) {
+	// A read must see the commands that came before it.
+	reads := r.frameType == protocol.Resume || r.frameType == protocol.History
+	blocks := func(earlier *reply) bool {
+		return earlier.answer == nil && earlier.sessionID == r.sessionID && reads
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// Near the limit on sessions, only settled replies tell how many there are.
+	for !s.muted && (len(s.replies) >= aheadFrames || s.queued >= aheadBytes || slices.ContainsFunc(s.replies, blocks) ||
+		len(s.replies) > 0 && s.full()) {
+		s.room.Wait()
+	}
+	if !s.muted {
+		s.replies = append(s.replies, r)
+		s.queued += r.size
+	}
+	return s.who, !s.muted
+}
+
+func (s *socket) full() bool { return len(s.subs)+s.attaching >= s.g.rt.Limits().SessionsPerSocket }
+
+// answer fills in a reply.
+func (s *socket) answer(r *reply, answer protocol.Answer) {
+	answer.ID, answer.SessionID = r.id, r.sessionID
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.answer = &answer
+	s.room.Broadcast()
+	s.wakeWriter()
+}
+
+// attach makes the subscription that takes effect with r's ack.
+func (s *socket) attach(r *reply, key runtime.Key) (*runtime.Cursor, *protocol.Error) {
+	s.mu.Lock()
+	refused := s.subs[key.ID] == nil && s.full()
+	s.mu.Unlock()
+	if refused {
+		return nil, protocol.Errorf(protocol.TooLarge, "this socket has %d sessions, which is the limit; leave one", s.g.rt.Limits().SessionsPerSocket)
+	}
+	sub := &subscription{sessionID: key.ID}
+	sub.cursor = s.g.rt.Attach(key, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.markDirty(sub)
+	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r.sub = sub
+	s.attaching++
+	return sub.cursor, nil
+}
+
+// authenticate answers an auth frame, and reports whether to read on.
+func (s *socket) authenticate(r *reply, current *Principal, token string) bool {
+	who, err := current, (*protocol.Error)(nil)
+	if s.g.cfg.Auth != nil {
+		who, err = s.g.verify(s.g.ctx, Credentials{Token: token})
+	}
+	var closing websocket.StatusCode
+	switch {
+	case err == nil && who == nil:
+		err, closing = errAnonymous, protocol.CloseUnauthorized
+	case err != nil && err.Code == protocol.Unauthorized:
+		closing = protocol.CloseUnauthorized
+	case err != nil:
+	case current == nil:
+		if err = s.g.quotas.name(who); err != nil {
+			closing = websocket.StatusTryAgainLater
+		}
+	case who.Sub != current.Sub || who.Space != current.Space:
+		err = protocol.Errorf(protocol.Forbidden, "the token is for another user or space; open a new socket")
+	default:
+		err = s.g.quotas.spend(who)
+	}
+	if err == nil {
+		s.admit(who)
+		answer := protocol.Answer{Type: "ack", Sub: who.Sub, Space: who.Space}
+		if !who.Expires.IsZero() {
+			answer.ExpiresAt = who.Expires.UnixMilli()
+		}
+		s.answer(r, answer)
+		return true
+	}
+	r.closing = closing
+	s.answer(r, protocol.Refusal(err))
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for closing != 0 && !s.muted {
+		s.room.Wait()
+	}
+	return !s.muted
+}

@@ -1,0 +1,206 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/coder/websocket"
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+// turnBytes ends a writer's turn, so that one socket's replay does not hold up others.
+const turnBytes = 32 << 10
+
+// wakeWriter makes sure that the writer will run. The mutex is held, as for markDirty and next.
+func (s *socket) wakeWriter() {
+	if !s.writing {
+		s.writing = true
+		s.g.writers.submit(s)
+	}
+}
+
+func (s *socket) markDirty(sub *subscription) {
+	if sub.active && !sub.dirty {
+		sub.dirty = true
+		s.dirty = append(s.dirty, sub)
+		s.wakeWriter()
+	}
+}
+
+func (s *socket) hasReply() bool { return len(s.replies) > 0 && s.replies[0].answer != nil }
+
+// next takes what to send next: a reply, or else a subscription's events, or nothing.
+func (s *socket) next() (r *reply, sub *subscription) {
+	switch {
+	case s.muted:
+	case s.hasReply():
+		r = s.replies[0]
+	case len(s.dirty) > 0:
+		sub = s.dirty[0]
+		sub.dirty, s.dirty = false, slices.Delete(s.dirty, 0, 1)
+	}
+	return r, sub
+}
+
+// write takes one turn as the socket's writer.
+func (s *socket) write() {
+	var closing *reply
+	s.wire.cork()
+	for size := 0; size < turnBytes && closing == nil; {
+		s.mu.Lock()
+		r, sub := s.next()
+		s.mu.Unlock()
+		if r != nil {
+			if size += s.sendReply(r); r.closing != 0 {
+				closing = r
+			}
+		} else if sub != nil {
+			size += s.sendEvents(sub)
+		} else {
+			break
+		}
+	}
+	if s.wire.uncork() != nil {
+		s.abort()
+	} else if closing != nil {
+		s.close(closing.closing, string(closing.answer.Code))
+	}
+
+	s.mu.Lock()
+	ended, more := s.ended, !s.muted && (s.hasReply() || len(s.dirty) > 0)
+	restart := s.restarting && !more && len(s.replies) == 0
+	s.writing = more || ended
+	s.mu.Unlock()
+	switch {
+	case ended:
+		s.release()
+	case more:
+		s.g.writers.submit(s)
+	case restart:
+		s.close(protocol.CloseRestart, "restart")
+	}
+}
+
+func (s *socket) send(v any) int {
+	buf := getBuffer()
+	defer putBuffer(buf)
+	*buf = protocol.AppendJSON(*buf, v)
+	return s.sendBytes(*buf)
+}
+
+// sendBytes only adds to the corked wire. It fails only once the socket is closing.
+func (s *socket) sendBytes(frame []byte) int {
+	_ = s.ws.Write(context.Background(), websocket.MessageText, frame)
+	return len(frame)
+}
+
+// sendReply sends the first reply, and makes its frame take effect on the cursors.
+func (s *socket) sendReply(r *reply) (size int) {
+	answer := r.answer
+	s.g.cfg.Observer.refused(answer.Error)
+	unused := r.sub
+	var revoked []*subscription
+	switch {
+	case answer.Error != nil:
+	case r.frameType == protocol.Ping:
+		answer.Heads = map[string]int64{}
+		for id, sub := range s.subs {
+			answer.Heads[id] = sub.cursor.Position()
+		}
+	case r.frameType == protocol.Leave:
+		s.replace(r.sessionID, nil)
+	case r.frameType == protocol.Prompt && s.subs[r.sessionID] == nil:
+		r.sub.cursor.MoveTo(*answer.Seq)
+		fallthrough
+	case r.frameType == protocol.Resume:
+		s.replace(r.sessionID, r.sub)
+		unused = nil
+	}
+	if unused != nil {
+		unused.cursor.Close()
+	}
+	s.mu.Lock()
+	if s.replies = slices.Delete(s.replies, 0, 1); len(s.replies) == 0 {
+		s.replies = nil
+	}
+	s.queued -= r.size
+	if r.sub != nil {
+		s.attaching--
+	}
+	if r.frameType == protocol.Auth {
+		for id, sub := range s.subs {
+			if !s.who.allows(id) {
+				revoked = append(revoked, sub)
+			}
+		}
+	}
+	s.room.Broadcast()
+	s.mu.Unlock()
+	size = s.send(answer)
+	for _, sub := range revoked {
+		size += s.drop(sub, errNotAllowed(sub.sessionID))
+	}
+	return size
+}
+
+// replace makes sub, which may be nil, the socket's subscription to a session.
+// Only the writer changes subs, so it alone may read them without the mutex.
+func (s *socket) replace(sessionID string, sub *subscription) {
+	s.mu.Lock()
+	old := s.subs[sessionID]
+	if old != nil {
+		old.active = false
+		s.dirty = slices.DeleteFunc(s.dirty, func(d *subscription) bool { return d == old })
+		delete(s.subs, sessionID)
+	}
+	if sub != nil {
+		if s.subs == nil {
+			s.subs = map[string]*subscription{}
+		}
+		s.subs[sessionID], sub.active = sub, true
+		s.markDirty(sub)
+	}
+	s.mu.Unlock()
+	if old != nil {
+		old.cursor.Close()
+	}
+}
+
+// drop ends a subscription, and tells the client why.
+func (s *socket) drop(sub *subscription, err *protocol.Error) int {
+	s.replace(sub.sessionID, nil)
+	answer := protocol.Refusal(err)
+	answer.SessionID = sub.sessionID
+	return s.send(answer)
+}
+
+// sendEvents sends one frame of a subscription.
+func (s *socket) sendEvents(sub *subscription) int {
+	buf := getBuffer()
+	defer putBuffer(buf)
+	*buf = append(append(append(*buf, `{"type":"events","sessionId":"`...), sub.sessionID...), `","events":[`...)
+	batch, err := sub.cursor.Next(context.Background(), *buf)
+	if batch.More {
+		s.mu.Lock()
+		s.markDirty(sub)
+		s.mu.Unlock()
+	}
+	s.g.cfg.Observer.read(&batch)
+	switch {
+	case err != nil:
+		return s.drop(sub, err)
+	case batch.Reset != nil:
+		return s.send(batch.Reset)
+	case batch.Events == nil:
+		return 0
+	}
+	// The stored lines become the array's elements as they are.
+	frame := batch.Events
+	for rest := frame[len(*buf):]; len(rest) > 0; {
+		end := bytes.IndexByte(rest, '\n')
+		rest[end], rest = ',', rest[end+1:]
+	}
+	*buf = append(frame[:len(frame)-1], "]}"...)
+	return s.sendBytes(*buf)
+}

@@ -1,0 +1,145 @@
+package gateway
+
+import (
+	"bytes"
+	"fmt"
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
+)
+
+var errRestart = protocol.Errorf(protocol.Unavailable, "the server is restarting; connect again")
+
+// stream is one SSE response.
+type stream struct {
+	g       *Gateway
+	w       http.ResponseWriter
+	control *http.ResponseController
+	cursor  *runtime.Cursor
+	woken   chan struct{}
+	// deadline is the write deadline in force.
+	deadline time.Time
+}
+
+func (g *Gateway) serveEvents(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
+	members := queryMembers(r)
+	if id := r.Header.Get("Last-Event-ID"); id != "" {
+		members["after"] = queryValue(id)
+		delete(members, "afterTime")
+	}
+	frame, err := g.frameOf(r, protocol.Resume, members)
+	if err == nil {
+		err = g.quotas.open(who)
+	}
+	if err != nil {
+		return err
+	}
+	defer g.quotas.close(who)
+
+	s := &stream{g: g, w: w, control: http.NewResponseController(w), woken: make(chan struct{}, 1)}
+	answer := g.await(r.Context(), request{who: who, frame: &frame, attach: func(key runtime.Key) (*runtime.Cursor, *protocol.Error) {
+		s.cursor = g.rt.Attach(key, s.wake)
+		return s.cursor, nil
+	}})
+	if s.cursor != nil {
+		defer s.cursor.Close()
+	}
+	if answer.Error != nil {
+		return answer.Error
+	}
+	g.cfg.Observer.connected("sse", 1)
+	defer g.cfg.Observer.connected("sse", -1)
+	w.Header().Set("Content-Type", "text/event-stream")
+	w.Header().Set("Cache-Control", "no-store, no-transform")
+	w.Header().Set("X-Accel-Buffering", "no")
+	if !s.send(fmt.Appendf(nil, "retry: 1000\nevent: ack\ndata: %s\n\n", protocol.AppendJSON(nil, answer))) {
+		return nil
+	}
+	if err := s.follow(r, who); err != nil {
+		answer = protocol.Refusal(err)
+		answer.SessionID = frame.SessionID
+		s.send(fmt.Appendf(nil, "event: session-error\ndata: %s\n\n", protocol.AppendJSON(nil, answer)))
+	}
+	return nil
+}
+
+func (s *stream) wake() {
+	select {
+	case s.woken <- struct{}{}:
+	default:
+	}
+}
+
+// follow sends events until the client leaves, or until the error that it returns.
+func (s *stream) follow(r *http.Request, who *Principal) *protocol.Error {
+	heartbeat := time.NewTicker(s.g.cfg.Heartbeat)
+	defer heartbeat.Stop()
+	var expired <-chan time.Time
+	if !who.Expires.IsZero() {
+		expired = time.After(time.Until(who.Expires))
+	}
+	s.wake()
+	for open := true; open; {
+		select {
+		case <-s.woken:
+			if who.expired() {
+				return errExpired
+			}
+			var err *protocol.Error
+			if open, err = s.sendBatch(r); err != nil {
+				return err
+			}
+		case <-heartbeat.C:
+			open = s.send([]byte(": heartbeat\n\n"))
+		case <-expired:
+			return errExpired
+		case <-s.g.ctx.Done():
+			return errRestart
+		case <-r.Context().Done():
+			open = false
+		}
+	}
+	return nil
+}
+
+func (s *stream) sendBatch(r *http.Request) (open bool, err *protocol.Error) {
+	in, out := getBuffer(), getBuffer()
+	defer putBuffer(out)
+	batch, err := s.cursor.Next(r.Context(), *in)
+	if batch.More {
+		s.wake()
+	}
+	s.g.cfg.Observer.read(&batch)
+	if reset := batch.Reset; reset != nil {
+		*out = fmt.Appendf(*out, "id: %d\nevent: reset\ndata: %s\n\n", reset.After, protocol.AppendJSON(nil, reset))
+	}
+	for line := range bytes.Lines(batch.Events) {
+		_, seq, _ := bytes.Cut(line, []byte(`"seq":`))
+		seq, _, _ = bytes.Cut(seq, []byte(","))
+		*out = append(append(*out, "id: "...), seq...)
+		*out = append(append(append(*out, "\nevent: session-event\ndata: "...), line...), '\n')
+	}
+	if batch.Events != nil {
+		*in = batch.Events
+	}
+	putBuffer(in)
+	return len(*out) == 0 || s.send(*out), err
+}
+
+// send writes and flushes, and reports whether the client still takes bytes.
+func (s *stream) send(data []byte) bool {
+	for chunk := range slices.Chunk(data, chunkBytes) {
+		// Moving the deadline costs a timer, so it moves only now and then.
+		if patience := deadBeats * s.g.cfg.Heartbeat; time.Until(s.deadline) < patience-s.g.cfg.Heartbeat/sweepsPerBeat {
+			s.deadline = time.Now().Add(patience)
+			_ = s.control.SetWriteDeadline(s.deadline)
+		}
+		if _, err := s.w.Write(chunk); err != nil {
+			return false
+		}
+	}
+	return s.control.Flush() == nil
+}

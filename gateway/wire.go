@@ -1,0 +1,121 @@
+package gateway
+
+import (
+	"bufio"
+	"errors"
+	"net"
+	"net/http"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+const (
+	// chunkBytes is the unit in which a reader is seen to take bytes.
+	chunkBytes = 32 << 10
+	// controlBytes of pongs may wait behind a write that is stuck.
+	controlBytes = 16 << 10
+)
+
+var buffers = sync.Pool{New: func() any { return new(make([]byte, 0, 1024)) }}
+
+func getBuffer() *[]byte { return buffers.Get().(*[]byte) }
+
+func putBuffer(b *[]byte) {
+	if cap(*b) <= 2*protocol.EventsFrameBytes {
+		*b = (*b)[:0]
+		buffers.Put(b)
+	}
+}
+
+// wire is the connection under a WebSocket. It gathers frames so that they leave
+// in one system call, holds no buffer while it is idle, and notes signs of life.
+type wire struct {
+	net.Conn
+	// early is what the HTTP server had read past the handshake.
+	early []byte
+	// quiet counts the sweeps since the peer was heard, and stuck those since a write began, plus one.
+	quiet, stuck atomic.Int32
+
+	// corked is held by the goroutine that will send what has been gathered.
+	corked  sync.Mutex
+	mu      sync.Mutex
+	out     *[]byte
+	sending bool
+}
+
+func (w *wire) Read(p []byte) (n int, err error) {
+	if len(w.early) > 0 {
+		n = copy(p, w.early)
+		w.early = w.early[n:]
+		return n, nil
+	}
+	n, err = w.Conn.Read(p)
+	w.quiet.Store(0)
+	return n, err
+}
+
+// Write gathers p. Unless the wire is corked, it sends it too.
+func (w *wire) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	if w.out == nil {
+		w.out = getBuffer()
+	}
+	if w.sending && len(*w.out) > controlBytes {
+		w.mu.Unlock()
+		return 0, errors.New("the peer sends pings, but takes no pongs")
+	}
+	*w.out = append(*w.out, p...)
+	mine := w.corked.TryLock()
+	w.mu.Unlock()
+	if mine {
+		return len(p), w.uncork()
+	}
+	return len(p), nil
+}
+
+func (w *wire) cork() { w.corked.Lock() }
+
+// uncork sends what has been gathered, and waits until the peer has room for it.
+func (w *wire) uncork() (err error) {
+	w.mu.Lock()
+	for w.out != nil {
+		out := w.out
+		w.out, w.sending = nil, true
+		w.mu.Unlock()
+		for chunk := range slices.Chunk(*out, chunkBytes) {
+			w.stuck.Store(1)
+			if _, err = w.Conn.Write(chunk); err != nil {
+				break
+			}
+			if w.stuck.Swap(0) > 1 {
+				w.quiet.Store(0) // it had to wait for the peer, so the peer is there
+			}
+		}
+		putBuffer(out)
+		w.mu.Lock()
+	}
+	w.sending = false
+	w.corked.Unlock()
+	w.mu.Unlock()
+	return err
+}
+
+// hijacker hands the WebSocket library a wire, with small buffers in place of the
+// HTTP server's 8 KiB.
+type hijacker struct {
+	http.ResponseWriter
+	wire *wire
+}
+
+func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	conn, rw, err := http.NewResponseController(h.ResponseWriter).Hijack()
+	if err != nil {
+		return nil, nil, err
+	}
+	early, _ := rw.Peek(rw.Reader.Buffered())
+	h.wire.Conn, h.wire.early = conn, append([]byte(nil), early...)
+	return h.wire, bufio.NewReadWriter(bufio.NewReaderSize(h.wire, 192), bufio.NewWriterSize(h.wire, 16)), nil
+}
