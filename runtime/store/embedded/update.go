@@ -138,7 +138,8 @@ func (w *writer) apply(c *runtime.Change, was *place) error {
 		w.markForSweep(c.Key, c.Erase)
 	}
 	if c.Trim > 0 {
-		if err := w.trim(log, c.Trim); err != nil {
+		// Entries in a damaged file stay, rather than fail the other sessions' commit.
+		if err := w.trim(log, c.Trim); err != nil && !errors.Is(err, runtime.ErrDamaged) {
 			return fmt.Errorf("trim session %q: %w", c.Key.ID, err)
 		}
 		w.markForSweep(c.Key, log)

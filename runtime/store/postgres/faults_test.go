@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"strconv"
 	"sync"
 	"testing"
 	"time"
@@ -76,13 +76,17 @@ func TestFaults(t *testing.T) {
 	server := pgtest.Open(t)
 	short := postgres.Options{Lease: 400 * time.Millisecond}
 
-	t.Run("a commit whose reply is lost fails, though it happened", func(t *testing.T) {
-		link := pgtest.NewLink(t, server.Database(t))
-		s := open(t, link.URL, postgres.Options{})
+	t.Run("a commit whose reply is lost fails, and the instance is told to look", func(t *testing.T) {
+		database := server.Database(t)
+		link := pgtest.NewLink(t, database)
+		s, other := open(t, link.URL, postgres.Options{}), open(t, database, postgres.Options{})
+		h := watch(t, s)
+		h.await(t, "the listener", func() { mustAdd(t, other, "b") }, func() bool { return h.keys[key("b")] })
 		link.LoseReply()
 		if err := add(t.Context(), s, "a", nil); err == nil || link.Lost() != 1 {
 			t.Errorf("got %v with %d replies lost", err, link.Lost())
 		}
+		h.await(t, "a hint", func() {}, func() bool { return h.keys[key("a")] })
 		mustAdd(t, s, "a")
 		checkNext(t, s, "a", 2)
 	})
@@ -91,15 +95,15 @@ func TestFaults(t *testing.T) {
 		database := server.Database(t)
 		// The other's lease is too long for it to evict anyone, so this is the database's own time-out.
 		paused, other := open(t, database, short), open(t, database, postgres.Options{Lease: time.Hour})
-		for _, id := range []string{"new", "new"} {
-			err := add(t.Context(), paused, id, nil, func() {
-				eventually(t, "the lock", func() error { return add(t.Context(), other, id, nil) })
+		for range 2 { // as a new session, and then as a row
+			err := add(t.Context(), paused, "a", nil, func() {
+				eventually(t, "the lock", func() error { return add(t.Context(), other, "a", nil) })
 			})
 			if err == nil {
 				t.Error("the paused instance committed")
 			}
 		}
-		checkNext(t, other, "new", 2)
+		checkNext(t, other, "a", 2)
 	})
 
 	t.Run("an instance that stalls in the middle of a statement is evicted", func(t *testing.T) {
@@ -158,15 +162,15 @@ func TestFaults(t *testing.T) {
 		pgtest.Query(t, database, "ANALYZE") // so that the planner takes the tables for empty
 		pgtest.Query(t, database, `
 			INSERT INTO holdfast.sessions SELECT 1, 1, 1, 1, 1, n, 0, 0, 1, md5(n::text)::uuid, 'space', ('old' || n)::bytea FROM generate_series(1, 20000) n;
-			INSERT INTO holdfast.blocks SELECT md5('0')::uuid, n, n, '' FROM generate_series(1, 20000) n`)
+			INSERT INTO holdfast.blocks SELECT md5('7')::uuid, n, n, 'x' FROM generate_series(1, 20000) n`)
 		storetest.Deltas(t, s, 100)()
 		_, scanErr := s.Scan(t.Context(), runtime.Due, 0, 10)
 		_, listErr := s.List(t.Context(), "space", runtime.Position{}, 10)
 		_, changedErr := s.Changed(t.Context(), slices.Repeat([]runtime.Key{key("old7")}, 100), make([]int64, 100))
 		old, recordsErr := s.Records(t.Context(), []runtime.Key{key("old7")})
-		log := runtime.LogID([]byte("\xcf\xcd\x20\x84\x95\xd5\x65\xef\x66\xe7\xdf\xf9\xf9\x87\x64\xda")) // md5("0")
+		log := old[0].Log
 		lists, blocksErr := s.Blocks(t.Context(), []runtime.Span{{Log: log, From: 5, To: 9, MaxBytes: 1}, {Log: log, From: 19990, To: 1 << 40, MaxBytes: 1, Reverse: true}})
-		if err := errors.Join(scanErr, listErr, changedErr, recordsErr, blocksErr, s.Close()); err != nil || !old[0].Exists() || len(lists[0])+len(lists[1]) != 16 {
+		if err := errors.Join(scanErr, listErr, changedErr, recordsErr, blocksErr, s.Close()); err != nil || len(lists[0])+len(lists[1]) != 2 {
 			t.Fatal(err, lists)
 		}
 		eventually(t, "the statistics", func() error {
@@ -177,7 +181,7 @@ func TestFaults(t *testing.T) {
 			return nil
 		})
 		read := pgtest.Query(t, database, `SELECT ((SELECT sum(seq_tup_read) FROM pg_stat_user_tables) + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes))::int`)
-		if len(strings.TrimLeft(read, "0")) != 3 {
+		if n, _ := strconv.Atoi(read); n < 100 || n > 1000 {
 			t.Errorf("%s rows were read, want some hundreds", read)
 		}
 	})

@@ -17,6 +17,8 @@ import (
 const (
 	channel    = "holdfast"
 	anySession = "*"
+	// nobody is the sender of a notice that no instance skips as its own.
+	nobody = "-"
 	// noticeBytes is PostgreSQL's limit for a payload.
 	noticeBytes = 7999
 	// noticeGap lets the keys of several commits share a notice.
@@ -36,6 +38,8 @@ type notifier struct {
 
 	mu     sync.Mutex
 	untold map[runtime.Key]struct{}
+	// unsure says that a commit failed and may yet have happened, which is news to this instance too.
+	unsure bool
 }
 
 func (n *notifier) start(pool *pgxpool.Pool, sender string) {
@@ -60,8 +64,9 @@ func (n *notifier) stop() {
 	n.done.Wait()
 }
 
-func (n *notifier) add(changes []*runtime.Change) {
+func (n *notifier) add(changes []*runtime.Change, unsure bool) {
 	n.mu.Lock()
+	n.unsure = n.unsure || unsure
 	for _, c := range changes {
 		if len(n.untold) < maxUntold {
 			n.untold[c.Key] = struct{}{}
@@ -76,12 +81,15 @@ func (n *notifier) add(changes []*runtime.Change) {
 
 func (n *notifier) flush() {
 	n.mu.Lock()
-	keys := n.untold
-	n.untold = map[runtime.Key]struct{}{}
+	keys, sender := n.untold, n.sender
+	if n.unsure {
+		sender = nobody
+	}
+	n.untold, n.unsure = map[runtime.Key]struct{}{}, false
 	n.mu.Unlock()
 	if len(keys) > 0 {
 		// A notice is only a hint, so one that fails is left to the others' polls.
-		_ = n.send(context.Background(), encodeNotices(n.sender, keys)...)
+		_ = n.send(context.Background(), encodeNotices(sender, keys)...)
 	}
 }
 

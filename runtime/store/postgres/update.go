@@ -67,7 +67,7 @@ func (s *Store) Update(ctx context.Context, changes []*runtime.Change, decide fu
 	batch := w.batch(tx.term)
 	batch.Queue("COMMIT")
 	err = conn.SendBatch(ctx, batch).Close()
-	s.notifier.add(written) // also after an error, since the commit may have happened
+	s.notifier.add(written, err != nil)
 	if err != nil {
 		return failure("commit", err)
 	}
