@@ -73,6 +73,8 @@ func (c *flapCmd) Run(ctx context.Context) error {
 	}
 	if ctx.Err() != nil {
 		err = errors.New("interrupted before the final audit")
+	} else if report.Violation != nil {
+		err = fmt.Errorf("with --seed %d: invariant %q is broken; the report has the evidence", config.Seed, report.Violation.Invariant)
 	} else if err != nil {
 		err = fmt.Errorf("with --seed %d: %w", config.Seed, err)
 	}

@@ -87,7 +87,7 @@ type Sample struct {
 	FlapHeapBytes float64 `json:"flapHeapBytes"`
 }
 
-// Print writes the report for a person. It leaves out the error.
+// Print writes the report for a person. Of errors it holds only a violation.
 func (r *Report) Print(out io.Writer) error {
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(w, "run\tseed %d, %.0f s, clients %d, instances %d\n", r.Seed, r.Seconds, r.Clients, r.Instances)
@@ -111,6 +111,9 @@ func (r *Report) Print(out io.Writer) error {
 	for _, s := range r.Samples {
 		fmt.Fprintf(w, "%.0f\t%d\t%.0f\t%.0f\t%.0f\t%.0f\t%.0f\n",
 			s.Seconds, s.Instance, s.ResidentBytes/mib, s.HeapBytes/mib, s.Goroutines, s.Descriptors, s.FlapHeapBytes/mib)
+	}
+	if r.Violation != nil {
+		fmt.Fprintf(w, "\n%v\n", r.Violation)
 	}
 	return w.Flush()
 }

@@ -30,9 +30,13 @@ type Command struct {
 	Log string
 }
 
-// Serve gives the arguments that start Holdfast on free loopback ports.
-func Serve(program string) []string {
-	return []string{program, "serve", "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0"}
+// Serve gives the arguments that start Holdfast on a free loopback port, with its metrics on another if asked.
+func Serve(program string, metrics bool) []string {
+	args := []string{program, "serve", "--listen", "127.0.0.1:0"}
+	if metrics {
+		args = append(args, "--metrics-listen", "127.0.0.1:0")
+	}
+	return args
 }
 
 // Process is a server that was started. Its owner must Kill it in the end.

@@ -1,0 +1,63 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"image/color"
+	"math"
+	"slices"
+
+	"gonum.org/v1/plot"
+	"gonum.org/v1/plot/font"
+	"gonum.org/v1/plot/plotter"
+	"gonum.org/v1/plot/vg"
+	"gonum.org/v1/plot/vg/draw"
+)
+
+// drawChart draws each row's advantage as a bar from 1x, on a scale of doublings,
+// so that a loss shows as large as the same win.
+func drawChart(path string, rows []*row) error {
+	p := plot.New()
+	p.Title.Text, p.X.Label.Text = "Holdfast against Centrifuge, on one core each", "times better than Centrifuge"
+	var titles []string
+	var labels plotter.XYLabels
+	for i, r := range slices.Backward(rows) {
+		if r.Advantage == 0 {
+			return errors.New("a chart needs both sides; leave out --only")
+		}
+		doublings, y := math.Log2(r.Advantage), float64(len(rows)-1-i)
+		bar, err := plotter.NewBarChart(plotter.Values{doublings}, 16)
+		if err != nil {
+			return err
+		}
+		bar.Horizontal, bar.XMin, bar.LineStyle.Width, bar.Color = true, y, 0, color.RGBA{R: 0x1f, G: 0x6f, B: 0xb2, A: 0xff}
+		if doublings < 0 {
+			bar.Color = color.RGBA{R: 0xd5, G: 0x5e, A: 0xff}
+		}
+		p.Add(bar)
+		titles = append(titles, r.Title)
+		labels.XYs = append(labels.XYs, plotter.XY{X: max(doublings, 0), Y: y})
+		labels.Labels = append(labels.Labels, fmt.Sprintf("  %sx: %s against %s %s",
+			figure(r.Advantage), figure(median(r.Ours.values())), figure(median(r.Peer.values())), r.Unit))
+	}
+	figures, err := plotter.NewLabels(labels)
+	if err != nil {
+		return err
+	}
+	sans := font.Font{Typeface: "Liberation", Variant: "Sans", Size: 11}
+	for i := range figures.TextStyle {
+		figures.TextStyle[i].Font, figures.TextStyle[i].YAlign = sans, draw.YCenter
+	}
+	p.Add(figures)
+	p.NominalY(titles...)
+	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = math.Floor(min(p.X.Min, 0)), math.Ceil(max(p.X.Max, 1)), -0.6, float64(len(rows))-0.4
+	var ticks plot.ConstantTicks
+	for x := p.X.Min; x <= p.X.Max; x++ {
+		ticks = append(ticks, plot.Tick{Value: x, Label: figure(math.Exp2(x)) + "x"})
+	}
+	p.X.Tick.Marker = ticks
+	p.X.Label.TextStyle.Font, p.X.Tick.Label.Font, p.Y.Tick.Label.Font, p.Title.TextStyle.Font = sans, sans, sans, font.From(sans, 14)
+	return p.Save(720, vg.Length(80+28*len(rows)), path)
+}

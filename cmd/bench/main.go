@@ -1,0 +1,80 @@
+//go:build linux
+
+// Bench measures Holdfast, alone and beside Centrifuge. It needs Linux, two cores,
+// taskset, redis-server and, for some modes, PostgreSQL's programs. Run it with
+// `make bench`, or `go run -C cmd/bench . --help`.
+//
+// # Method
+//
+// A server has one core, which Centrifuge shares with its Redis. The load has
+// another, and a figure is marked when the load used over 90% of that. Holdfast is
+// the CGO_ENABLED=0 build with default flags, synced to the disk under --dir. Each
+// measurement starts a fresh server on an empty store.
+//
+// A stream is 50 tokens a second, with one reader on its own socket. Its source is
+// the same function in both servers: a goroutine that wakes for each token on a
+// fixed schedule, and stamps it with the time at which it was due. Delay counts
+// from that time, so a server that falls behind cannot hide it. Each token is
+// checked to arrive once and in order. Streams start evenly spread. Once all are
+// flowing and have settled, a window takes in every token due in it; one that has
+// not come a second after the window's end counts as a second late.
+//
+// Capacity is the most tokens a second with p99 at or under 200 ms. Streams are
+// added 4% at a time, each step held for --window, until a step fails. The figure
+// is the last step that passed.
+//
+// Centrifuge speaks Protobuf, keeps the 100 publications that recovery needs here,
+// and is spared its pong check. For each row it first tries write delays, values of
+// GOGC and its other switches in short probes, one change at a time, and keeps each
+// change that helps. The table gives what it ended with. Then the servers take
+// turns, in an order that reverses with each repeat, and the table gives the median
+// and the range.
+//
+// The other rows:
+//   - delay: the median with 10 streams. From Holdfast's, the median of an
+//     fdatasync of this disk at the same pace is taken off.
+//   - idle: the growth of resident memory from no sockets to 10,000, each attached
+//     to a session or channel of its own.
+//   - reconnect: 10,000 clients start a stream of 100 tokens and drop. When the
+//     server is at rest they all come back at once; the time runs until the last has
+//     its last token. Holdfast's clients ask for ranges, as its own client does.
+//   - fanout: server CPU for each token delivered, of one stream to 5,000 readers.
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+type cli struct {
+	options `embed:""`
+
+	Table    tableCmd    `cmd:"" default:"withargs" help:"Compare with Centrifuge. This is the default."`
+	Fixed    fixedCmd    `cmd:"" help:"Hold a fixed load, and give its throughput, delay, CPU and memory."`
+	Overload overloadCmd `cmd:"" help:"Go to twice the capacity, and back."`
+	Stalled  stalledCmd  `cmd:"" help:"Time a healthy reader with and without readers that have stopped."`
+	Wide     wideCmd     `cmd:"" help:"Time each thing that users call, small and large."`
+	Peer     peerCmd     `cmd:"" hidden:""`
+	Mock     mockCmd     `cmd:"" hidden:""`
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	var c cli
+	var l *lab
+	parsed := kong.Parse(&c, kong.Name("bench"), kong.BindTo(ctx, (*context.Context)(nil)),
+		kong.BindSingletonProvider(func() (_ *lab, err error) {
+			l, err = newLab(ctx, c.options)
+			return l, err
+		}))
+	err := parsed.Run()
+	if l != nil {
+		l.close()
+	}
+	parsed.FatalIfErrorf(err)
+}

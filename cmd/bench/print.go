@@ -1,0 +1,67 @@
+//go:build linux
+
+package main
+
+import (
+	"fmt"
+	"io"
+	"math"
+	goruntime "runtime"
+	"slices"
+	"strconv"
+
+	"github.com/prometheus/procfs"
+)
+
+// printTable writes the rows as Markdown.
+func printTable(w io.Writer, rows []*row) {
+	fmt.Fprintln(w, "| | Holdfast | Centrifuge | advantage | least | goal | met | Centrifuge's tuning |")
+	fmt.Fprintln(w, "| --- | --- | --- | --- | --- | --- | --- | --- |")
+	for _, r := range rows {
+		advantage, met := figure(r.Advantage)+"x", "neither"
+		switch {
+		case r.Advantage == 0:
+			advantage, met = "", ""
+		case r.Advantage >= r.Goal:
+			met = "goal"
+		case r.Advantage >= r.Least:
+			met = "least"
+		}
+		fmt.Fprintf(w, "| %s (%s) | %v | %v | %s | %gx | %gx | %s | %s |\n",
+			r.Title, r.Unit, r.Ours, r.Peer, advantage, r.Least, r.Goal, met, r.Peer.Tuning)
+	}
+}
+
+func (s *side) String() string {
+	values := s.values()
+	if len(values) == 0 {
+		return ""
+	}
+	text := fmt.Sprintf("%s (%s–%s)", figure(median(values)), figure(slices.Min(values)), figure(slices.Max(values)))
+	if slices.ContainsFunc(s.Readings, func(r reading) bool { return r.LoadBound }) {
+		text += ", limited by the load"
+	}
+	if slices.ContainsFunc(s.Readings, func(r reading) bool { return r.Late }) {
+		text += fmt.Sprintf(", p99 over %v", slowest)
+	}
+	return text
+}
+
+// figure rounds to three significant digits, and sets off thousands.
+func figure(value float64) string {
+	value, _ = strconv.ParseFloat(strconv.FormatFloat(value, 'g', 3, 64), 64)
+	if value < 1000 {
+		return strconv.FormatFloat(value, 'f', -1, 64)
+	}
+	return fmt.Sprintf("%s,%03.0f", figure(math.Floor(value/1000)), math.Mod(value, 1000))
+}
+
+func describeMachine() string {
+	model := goruntime.GOARCH
+	if proc, err := procfs.NewDefaultFS(); err == nil {
+		if cpus, err := proc.CPUInfo(); err == nil && len(cpus) > 0 {
+			model = cpus[0].ModelName
+		}
+	}
+	return fmt.Sprintf("%s, %d cores, %s", model, goruntime.NumCPU(), goruntime.Version())
+}

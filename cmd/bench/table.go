@@ -1,0 +1,183 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+)
+
+type tableCmd struct {
+	Rows    []string      `enum:"memory,redis,joined,delay,idle,reconnect,fanout" default:"memory,redis,joined,delay,idle,reconnect,fanout" help:"The rows to measure."`
+	Only    string        `enum:"both,ours,peer" default:"both" help:"Measure both sides, or only ours or the peer."`
+	Repeats int           `default:"3" help:"Measurements of each figure."`
+	Window  time.Duration `default:"5s" help:"How long each load is measured."`
+	Probe   time.Duration `default:"2s" help:"The same, while tuning the peer and looking for a capacity."`
+	Budget  time.Duration `default:"15m" help:"Begin no repeat that would end later than this."`
+	Guess   int           `default:"4000" help:"Streams at which the search for Holdfast's capacity begins."`
+	Sockets int           `default:"10000" help:"Sockets of the rows idle and reconnect. fanout has half as many."`
+	NoTune  bool          `help:"Keep the peer's first tuning."`
+	JSON    string        `name:"json" type:"path" placeholder:"FILE" help:"Write every reading here."`
+	Chart   string        `type:"path" placeholder:"FILE" help:"Draw the chart here, as .svg or .png."`
+}
+
+// row compares one figure. Least and Goal are values of the advantage.
+type row struct {
+	Name  string  `json:"name"`
+	Title string  `json:"title"`
+	Unit  string  `json:"unit"`
+	Less  bool    `json:"lessIsBetter"`
+	Least float64 `json:"least"`
+	Goal  float64 `json:"goal"`
+	Ours  *side   `json:"holdfast"`
+	Peer  *side   `json:"centrifuge"`
+	// Advantage is how many times better Holdfast's median is, or 0 if a side was left out.
+	Advantage float64 `json:"advantage"`
+}
+
+// side is one server's part in a row.
+type side struct {
+	Tuning   string    `json:"tuning,omitempty"`
+	Readings []reading `json:"readings"`
+
+	measure measure
+	tuning  *tuning // nil for Holdfast
+	knobs   []knob
+	warmUp  bool // a probe must come first, though there is nothing to tune
+	row     *row
+}
+
+type measure func(context.Context, trial) (reading, error)
+
+// trial is the terms of one measurement.
+type trial struct {
+	start  func(*server) error
+	window time.Duration
+	probe  bool
+}
+
+type reading struct {
+	Value float64 `json:"value"`
+	// LoadBound says that the load was the bottleneck, and Late that p99 was over the limit.
+	LoadBound bool   `json:"loadBound,omitempty"`
+	Late      bool   `json:"late,omitempty"`
+	Detail    string `json:"detail"`
+}
+
+// Run measures the rows, and prints the table.
+func (c *tableCmd) Run(ctx context.Context, l *lab) error {
+	if c.Repeats < 1 || min(c.Window, c.Probe) < time.Second || min(c.Guess, c.Sockets) < 20 {
+		return errors.New("--repeats must be at least 1, --window and --probe at least 1s, and --guess and --sockets at least 20")
+	}
+	began := time.Now()
+	rows := slices.DeleteFunc(c.rows(l), func(r *row) bool { return !slices.Contains(c.Rows, r.Name) })
+	var sides []*side
+	for _, r := range rows {
+		for i, s := range []*side{r.Ours, r.Peer} {
+			if s.row == nil && c.Only != []string{"peer", "ours"}[i] {
+				s.row, sides = r, append(sides, s)
+			}
+		}
+	}
+	for _, s := range sides {
+		if err := c.tune(ctx, l, s); err != nil {
+			return err
+		}
+	}
+	for repeat := range c.Repeats {
+		repeatBegan := time.Now()
+		for _, s := range sides {
+			r, err := c.take(ctx, l, s, s.tuning, false)
+			if err != nil {
+				return err
+			}
+			s.Readings = append(s.Readings, r)
+		}
+		slices.Reverse(sides)
+		if time.Since(began)+time.Since(repeatBegan) > c.Budget && repeat+1 < c.Repeats {
+			note("--budget leaves no time for more than %d repeats", repeat+1)
+			break
+		}
+	}
+	return c.publish(rows, time.Since(began))
+}
+
+// tune tries each knob on the best tuning so far.
+func (c *tableCmd) tune(ctx context.Context, l *lab, s *side) error {
+	if s.tuning == nil && !s.warmUp {
+		return nil
+	}
+	best, err := c.take(ctx, l, s, s.tuning, true)
+	if err != nil || s.tuning == nil {
+		return err
+	}
+	if c.NoTune {
+		s.knobs = nil
+	}
+	for _, turn := range s.knobs {
+		candidate := *s.tuning
+		turn(&candidate)
+		r, err := c.take(ctx, l, s, &candidate, true)
+		if err != nil {
+			return err
+		}
+		if better := (r.Value < best.Value) == s.row.Less; r.Late == best.Late && better || best.Late && !r.Late {
+			best, s.tuning = r, &candidate
+		}
+	}
+	s.Tuning = s.tuning.String()
+	return nil
+}
+
+func (c *tableCmd) take(ctx context.Context, l *lab, s *side, t *tuning, probe bool) (reading, error) {
+	label, terms := s.row.Name+", Holdfast", trial{start: l.holdfast(ctx, setup{name: s.row.Name}), window: c.Window, probe: probe}
+	if t != nil {
+		label, terms.start = fmt.Sprintf("%s, Centrifuge (%v)", s.row.Name, t), l.peer(ctx, *t)
+	}
+	if probe {
+		label, terms.window = label+", probe", c.Probe
+	}
+	note("%s %s", time.Now().Format(time.TimeOnly), label)
+	r, err := s.measure(ctx, terms)
+	if err != nil {
+		return r, fmt.Errorf("%s: %w", label, err)
+	}
+	if r.Value > 0 {
+		note("  = %s %s; %s", figure(r.Value), s.row.Unit, r.Detail)
+	}
+	return r, nil
+}
+
+func (c *tableCmd) publish(rows []*row, took time.Duration) error {
+	for _, r := range rows {
+		if c.Only == "both" {
+			if r.Advantage = median(r.Ours.values()) / median(r.Peer.values()); r.Less {
+				r.Advantage = 1 / r.Advantage
+			}
+		}
+	}
+	printTable(os.Stdout, rows)
+	machine := describeMachine()
+	fmt.Printf("\nMedian (range). %s. The run took %v.\n", machine, took.Round(time.Second))
+	var jsonErr, chartErr error
+	if c.JSON != "" {
+		data, err := json.MarshalIndent(map[string]any{"machine": machine, "rows": rows}, "", "  ")
+		jsonErr = errors.Join(err, save(c.JSON, append(data, '\n')))
+	}
+	if c.Chart != "" {
+		chartErr = drawChart(c.Chart, rows)
+	}
+	return errors.Join(jsonErr, chartErr)
+}
+
+func (s *side) values() (values []float64) {
+	for _, r := range s.Readings {
+		values = append(values, r.Value)
+	}
+	return values
+}
