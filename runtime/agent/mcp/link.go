@@ -98,8 +98,12 @@ func (l *link) call(ctx context.Context, name string, args json.RawMessage) (*sd
 	if err == nil {
 		return result, nil
 	}
-	if refusal, ok := errors.AsType[*jsonrpc.Error](err); ok && refusal.Code == jsonrpc.CodeInvalidParams {
+	refusal, answered := errors.AsType[*jsonrpc.Error](err)
+	if answered && refusal.Code == jsonrpc.CodeInvalidParams {
 		return nil, l.errorf("refused the call: %s", refusal.Message)
+	}
+	if !answered && ctx.Err() == nil {
+		conn.retire() // At once, so that the next call does not meet the same end.
 	}
 	return nil, l.errorf("gave no result, so the call may or may not have taken effect: %v", err)
 }

@@ -36,7 +36,7 @@ func New(cfg agent.Config, reserved ...string) (*Endpoint, error) {
 	case err != nil:
 		return nil, fmt.Errorf("the agent's URL %w", err)
 	case address.User != nil:
-		return nil, errors.New("the agent's URL holds a user or password; give the secret as the agent's key instead")
+		return nil, errors.New("the agent's URL holds a user or password; give it as the agent's key instead")
 	case strings.ContainsFunc(cfg.Key, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return nil, errors.New("the agent's key holds a space, a line break or a character that is not ASCII; copy it again")
 	case cfg.ContextTokens < 0 || cfg.IdleTimeout < 0 || cfg.Attempts < 0 || cfg.RetryDelay < 0:
