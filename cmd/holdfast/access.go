@@ -2,18 +2,75 @@ package main
 
 import (
 	"context"
+	"errors"
+	"os"
+	"strings"
 
 	"github.com/holdfast-gateway/holdfast/gateway"
+	"github.com/holdfast-gateway/holdfast/gateway/jwt"
 )
 
-type accessCmds struct{}
+const secretVariable = "HOLDFAST_JWT_SECRET"
+
+type accessCmds struct {
+	Token tokenCmd `cmd:"" help:"Print a token for a user, signed with HOLDFAST_JWT_SECRET."`
+}
+
+// jwtFlags are what serve and token must agree on.
+type jwtFlags struct {
+	JWTSecretFile string `name:"jwt-secret-file" placeholder:"FILE" help:"A file that holds the secret of HS256 tokens, in place of HOLDFAST_JWT_SECRET."`
+	JWTIssuer     string `name:"jwt-issuer" placeholder:"ISS" help:"The iss of each token, exactly."`
+	JWTAudience   string `name:"jwt-audience" placeholder:"AUD|none" help:"The aud of each token, or none for tokens that have no aud."`
+}
+
+// config has a nil Secret only if none was given. An empty one is a mistake, which must not turn auth off.
+func (f *jwtFlags) config() (jwt.Config, error) {
+	cfg := jwt.Config{Issuer: f.JWTIssuer, Audience: f.JWTAudience}
+	secret, given := os.LookupEnv(secretVariable)
+	if f.JWTSecretFile != "" {
+		var err error
+		if secret, err = readSecret("--jwt-secret-file", f.JWTSecretFile); err != nil {
+			return cfg, err
+		}
+		given = true
+	}
+	if given {
+		cfg.Secret = append([]byte{}, strings.TrimSpace(secret)...)
+	}
+	return cfg, nil
+}
 
 type accessFlags struct {
+	JWKSURL     string `name:"jwks-url" placeholder:"URL" help:"Accept the tokens of the login provider whose keys are here. Needs --jwt-issuer and --jwt-audience. For HS256, set HOLDFAST_JWT_SECRET."`
+	jwtFlags    `embed:""`
 	AllowOrigin []string `placeholder:"ORIGIN" help:"An origin whose pages may use the gateway, such as https://app.example.com. Repeatable."`
 	Insecure    bool     `help:"With no auth, serve anybody who can reach the address, as one user."`
 }
 
-func (f *accessFlags) configure(_ context.Context, cfg *gateway.Config) error {
+// configure sets who may use the gateway. Keys are fetched until ctx ends.
+func (f *accessFlags) configure(ctx context.Context, cfg *gateway.Config) error {
 	cfg.AllowOrigins, cfg.Insecure = f.AllowOrigin, f.Insecure
+	tokens, err := f.config()
+	tokens.JWKSURL, tokens.Log = f.JWKSURL, cfg.Log
+	switch {
+	case err != nil:
+		return err
+	case f.JWKSURL != "" && (f.JWTIssuer == "" || f.JWTAudience == ""):
+		return errors.New("--jwks-url needs --jwt-issuer and --jwt-audience, or other applications' tokens would be accepted; " +
+			"for tokens that have no aud, pass --jwt-audience none")
+	case f.JWKSURL == "" && tokens.Secret == nil && f.JWTIssuer+f.JWTAudience != "":
+		return errors.New("--jwt-issuer and --jwt-audience need keys; pass --jwks-url, or set " + secretVariable)
+	case f.JWKSURL == "" && tokens.Secret == nil:
+		if f.Insecure {
+			cfg.Log.Warn().Msg("there is no auth: whoever reaches this server can read all sessions and use the agent")
+		}
+		return nil
+	}
+	verifier, err := jwt.New(tokens)
+	if err != nil {
+		return err
+	}
+	context.AfterFunc(ctx, verifier.Close)
+	cfg.Auth = verifier.Authenticate
 	return nil
 }

@@ -1,0 +1,85 @@
+package jwt
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	gojwt "github.com/golang-jwt/jwt/v5"
+	"github.com/holdfast-gateway/holdfast/gateway"
+)
+
+const (
+	grantClaim = "holdfast"
+	// lastExp is the end of the year 9999. A later exp is in milliseconds, and would never come.
+	lastExp = 253402300799
+)
+
+// principalOf reads the claims of a token whose signature holds. A grant that is
+// not understood is refused, since ignoring it would give more than was meant.
+func principalOf(claims gojwt.MapClaims) (*gateway.Principal, error) {
+	var who gateway.Principal
+	if who.Sub, _ = claims["sub"].(string); who.Sub == "" {
+		return nil, errors.New("the token needs sub, a string")
+	}
+	exp, _ := claims["exp"].(float64)
+	if exp > lastExp {
+		return nil, errors.New("the token's exp must be in seconds")
+	}
+	if who.Expires = time.UnixMilli(int64(exp * 1000)); !time.Now().Before(who.Expires) {
+		return nil, gojwt.ErrTokenExpired
+	}
+	claim, given := claims[grantClaim]
+	grant, ok := claim.(map[string]any)
+	if given && claim != nil && !ok {
+		return nil, errors.New("the token's holdfast claim must be an object")
+	}
+	for name, value := range grant {
+		if value != nil && !applyGrant(&who, name, value) {
+			return nil, fmt.Errorf(`the token's holdfast claim has a bad field %.40q; it takes space (a string), sessions (a list of ids) and access ("read" or "write")`, name)
+		}
+	}
+	// JSON decoding turns all broken text into this one character, which would make two users one.
+	if strings.ContainsRune(who.Sub+who.Space, utf8.RuneError) {
+		return nil, errors.New("the token's sub and space must be valid Unicode, without U+FFFD")
+	}
+	return &who, nil
+}
+
+func applyGrant(who *gateway.Principal, name string, value any) (ok bool) {
+	switch name {
+	case "space":
+		who.Space, ok = value.(string)
+	case "access":
+		who.ReadOnly = value == "read"
+		ok = who.ReadOnly || value == "write"
+	case "sessions":
+		var list []any
+		list, ok = value.([]any)
+		who.Sessions = make([]string, len(list))
+		for i := 0; ok && i < len(list); i++ {
+			who.Sessions[i], ok = list[i].(string)
+		}
+	}
+	return ok
+}
+
+func claimsOf(who gateway.Principal) gojwt.MapClaims {
+	claims := gojwt.MapClaims{"sub": who.Sub, "iat": time.Now().Unix(), "exp": who.Expires.Unix()}
+	grant := map[string]any{}
+	if who.Space != "" {
+		grant["space"] = who.Space
+	}
+	if who.Sessions != nil {
+		grant["sessions"] = who.Sessions
+	}
+	if who.ReadOnly {
+		grant["access"] = "read"
+	}
+	if len(grant) > 0 {
+		claims[grantClaim] = grant
+	}
+	return claims
+}
