@@ -63,7 +63,7 @@ func (c *wideCmd) Run(ctx context.Context, l *lab) (failures error) {
 	for _, s := range subjects() {
 		if slices.Contains(c.Rows, s.row) && ctx.Err() == nil {
 			if err := c.time(ctx, l, s); err != nil {
-				failures = errors.Join(failures, fmt.Errorf("%s %s: %w", s.row, s.setup.agent, err))
+				failures = errors.Join(failures, fmt.Errorf("%s: %w", cmp.Or(s.setup.agent, s.row), err))
 			}
 		}
 	}

@@ -96,6 +96,8 @@ func (c *flapCmd) check() error {
 		return errors.New("--lifetime, --think, --patience, --fault-every and --lease must be more than 0")
 	case min(c.Duration, c.Drain, c.Watch) < 0 || min(c.Drops, c.Kills) < 0:
 		return errors.New("--duration, --drain, --watch, --drops and --kills cannot be negative")
+	case c.Patience <= 4*c.Think:
+		return errors.New("--patience must be more than four times --think")
 	case len(c.URL) > 0 && own:
 		return errors.New("--kill, --pause, --roll, --instances and --store are for servers that flap starts; leave them out, or --url")
 	case len(c.URL) == 0 && len(c.MetricsURL) > 0 || len(c.URL) > 0 && (c.Watch > 0) != (len(c.MetricsURL) > 0):

@@ -225,7 +225,7 @@ func (c *Conn) scan(message []byte, now int64) error {
 				return fmt.Errorf("%w: got %d, want %d", ErrOrder, index, c.next)
 			}
 			if crowd.from <= due && due < crowd.to {
-				_ = crowd.Delay.RecordValue(max(now-due, 0)) // no run lasts an hour
+				_ = crowd.Delay.RecordValue(min(max(now-due, 0), longest)) // it is in range
 			}
 			c.next, text = c.next+1, rest
 		}

@@ -17,6 +17,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// longest is the greatest delay that is told apart, in microseconds.
+const longest = int64(time.Hour / time.Microsecond)
+
 // Crowd is a set of connections. It is not safe for concurrent use.
 type Crowd struct {
 	// Acked counts the connections that had an acknowledgement, Streaming those that
@@ -38,7 +41,7 @@ type Crowd struct {
 func New() (*Crowd, error) {
 	poller, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	return &Crowd{
-		Delay: hdrhistogram.New(1, time.Hour.Microseconds(), 3), poller: poller,
+		Delay: hdrhistogram.New(1, longest, 3), poller: poller,
 		ready: make([]unix.EpollEvent, 256), buffer: make([]byte, 256<<10),
 	}, err
 }
@@ -70,8 +73,8 @@ func (c *Crowd) Open(address netip.AddrPort, script Script) (*Conn, error) {
 		c.conns = append(c.conns, nil)
 	}
 	c.conns[fd] = conn
-	if script.Stall { // or the kernel would go on reading for it, for megabytes
-		err = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 4096)
+	if script.Stall { // with loopback's own sizes the kernel would hold megabytes for it, and the server never wait
+		err = errors.Join(unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, 4096), unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_MAXSEG, 1400))
 	}
 	if err == nil {
 		err = unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)

@@ -11,8 +11,8 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/logcheck"
 )
 
-// errRetry ends a link that the server cannot serve for now.
-var errRetry = errors.New("the server asks to try again")
+// errRetry marks trouble that another link may not have.
+var errRetry = errors.New("the server cannot serve a link")
 
 // reader is one client's place in a session. It outlives its links.
 type reader struct {
@@ -59,6 +59,17 @@ func (r *reader) caughtUp() bool { return r.head != nil && r.cursor >= *r.head }
 func (r *reader) receive(m client.Message) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.fault != nil {
+		return r.fault
+	}
+	err := r.check(m)
+	if !errors.Is(err, errRetry) {
+		r.fault = err
+	}
+	return err
+}
+
+func (r *reader) check(m client.Message) error {
 	f, asked := r.asked[m.ID]
 	delete(r.asked, m.ID)
 	switch {

@@ -26,6 +26,8 @@ type session struct {
 
 	mu sync.Mutex
 	*ledger
+	// fault is the first error in any reader. The ledger takes nothing after it.
+	fault error
 }
 
 // join gives the room's session, or a new one if that is full.

@@ -3,6 +3,7 @@ package flap
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"time"
 
@@ -24,7 +25,7 @@ type user struct {
 // work goes from session to session until the run winds down.
 func (u *user) work(ctx context.Context) error {
 	defer u.releaseAbandoned()
-	sleep(ctx, u.about(u.Lifetime))
+	sleep(ctx, u.about(u.Think))
 	for !u.ending.Load() && ctx.Err() == nil {
 		u.reader = reader{session: u.join(u.room), cursor: -1}
 		for failures := 0; !u.done() && ctx.Err() == nil; {
@@ -94,19 +95,22 @@ func (u *user) stay(began time.Time, socket bool) error {
 				u.tally.resumed(time.Since(began))
 			}
 		case <-act.C:
+			if u.done() {
+				return nil
+			}
 			u.act(socket)
 			act.Reset(u.about(u.Think))
 		case <-end.C:
 			switch roll := u.random.IntN(8); {
 			case u.head == nil || u.ending.Load() && len(u.outbox) > 0: // a slow server must still get its say
 				if time.Since(began) > 5*time.Second+2*u.Lifetime {
-					return errRetry
+					return fmt.Errorf("%w: it does not answer", errRetry)
 				}
 			case roll < 2 && !stalled:
 				stalled = true
 				u.tally.dropped("stalled")
 				select {
-				case <-time.After(u.about(u.Lifetime)):
+				case <-time.After(u.about(min(u.Lifetime, u.Patience/4))):
 				case <-u.link.Broken:
 				}
 			case roll == 2: // the command may arrive, but its answer will not
