@@ -160,18 +160,13 @@ func TestFaults(t *testing.T) {
 		database := server.Database(t)
 		s := open(t, database, postgres.Options{})
 		pgtest.Query(t, database, "ANALYZE") // so that the planner takes the tables for empty
+		use(t, s)
 		pgtest.Query(t, database, `
 			INSERT INTO holdfast.sessions SELECT 1, 1, 1, 1, 1, n, 0, 0, 1, md5(n::text)::uuid, 'space', ('old' || n)::bytea FROM generate_series(1, 20000) n;
-			INSERT INTO holdfast.blocks SELECT md5('7')::uuid, n, n, 'x' FROM generate_series(1, 20000) n`)
-		storetest.Deltas(t, s, 100)()
-		_, scanErr := s.Scan(t.Context(), runtime.Due, 0, 10)
-		_, listErr := s.List(t.Context(), "space", runtime.Position{}, 10)
-		_, changedErr := s.Changed(t.Context(), slices.Repeat([]runtime.Key{key("old7")}, 100), make([]int64, 100))
-		old, recordsErr := s.Records(t.Context(), []runtime.Key{key("old7")})
-		log := old[0].Log
-		lists, blocksErr := s.Blocks(t.Context(), []runtime.Span{{Log: log, From: 5, To: 9, MaxBytes: 1}, {Log: log, From: 19990, To: 1 << 40, MaxBytes: 1, Reverse: true}})
-		if err := errors.Join(scanErr, listErr, changedErr, recordsErr, blocksErr, s.Close()); err != nil || len(lists[0])+len(lists[1]) != 2 {
-			t.Fatal(err, lists)
+			INSERT INTO holdfast.blocks SELECT md5('7')::uuid, n, n, 'x' FROM generate_series(1, 20000) n;
+			INSERT INTO holdfast.entries SELECT md5('7')::uuid, n, ('e' || n)::bytea, 'x' FROM generate_series(1, 20000) n`)
+		if blocks := use(t, s); blocks != 2 || s.Close() != nil {
+			t.Fatalf("%d blocks were read", blocks)
 		}
 		eventually(t, "the statistics", func() error {
 			// A connection reports its counts as it closes.
@@ -184,5 +179,32 @@ func TestFaults(t *testing.T) {
 		if n, _ := strconv.Atoi(read); n < 100 || n > 1000 {
 			t.Errorf("%s rows were read, want some hundreds", read)
 		}
+		if scans := pgtest.Query(t, database, `SELECT idx_scan FROM pg_stat_user_indexes WHERE indexrelname = 'sessions_list'`); scans != "2" {
+			t.Errorf("two lists took %s scans of their index", scans)
+		}
 	})
+}
+
+// use runs each kind of statement, on a few rows, and gives the number of blocks that it read.
+func use(t *testing.T, s *postgres.Store) (blocks int) {
+	storetest.Deltas(t, s, 10)()
+	old, recordsErr := s.Records(t.Context(), []runtime.Key{key("old7")})
+	log := old[0].Log
+	_, scanErr := s.Scan(t.Context(), runtime.Oldest, 0, 10)
+	_, listErr := s.List(t.Context(), "space", runtime.Position{}, 10)
+	_, allErr := s.All(t.Context(), key("old7"), 10)
+	_, entriesErr := s.Entries(t.Context(), runtime.EntryRange{Log: log, From: "e5", To: "f", Limit: 10})
+	_, changedErr := s.Changed(t.Context(), slices.Repeat([]runtime.Key{key("old7")}, 100), make([]int64, 100))
+	lists, blocksErr := s.Blocks(t.Context(), []runtime.Span{{Log: log, From: 5, To: 9, MaxBytes: 1}, {Log: log, To: 1 << 40, MaxBytes: 1, Reverse: true}})
+	changes := []*runtime.Change{{Key: key("0")}, {Key: key("old8")}}
+	updateErr := s.Update(t.Context(), changes, func(tx runtime.Tx) error {
+		*changes[0] = runtime.Change{Key: key("0"), Write: runtime.WriteAll, Record: changes[0].Record, Trim: 1, Remove: []int64{1}, Entries: []runtime.Entry{{Name: "e"}}}
+		*changes[1] = runtime.Change{Key: key("old8"), Write: runtime.WriteAll, Erase: runtime.LogID{8}}
+		_, err := tx.Values(t.Context(), []runtime.EntryKey{{Log: log, Name: "e5"}})
+		return err
+	})
+	if err := errors.Join(recordsErr, scanErr, listErr, allErr, entriesErr, changedErr, blocksErr, updateErr); err != nil {
+		t.Fatal(err)
+	}
+	return len(lists[0]) + len(lists[1])
 }

@@ -25,8 +25,8 @@ const (
 
 // prepare brings the schema to this version's format, and checks that it can be used.
 // It is one transaction, so a crash leaves no half schema, and a pooler cannot split it.
-func (s *Store) prepare(ctx context.Context) error {
-	return pgx.BeginTxFunc(ctx, s.reads, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+func (s *Store) prepare(ctx context.Context, conn *pgx.Conn) error {
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
 		var readOnly, fsync bool
 		err := tx.QueryRow(ctx, `
 			SELECT current_setting('transaction_read_only')::bool, current_setting('fsync')::bool,

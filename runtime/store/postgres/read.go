@@ -15,7 +15,7 @@ import (
 // reader is a [runtime.Reader] on a pool or a transaction.
 //
 // A query for many keys joins them to a LATERAL subquery with a LIMIT. That
-// leaves the planner no choice but the index, however stale its statistics are.
+// leaves the planner no choice but to look each key up, however stale its statistics are.
 type reader struct {
 	db interface {
 		Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
@@ -169,7 +169,7 @@ func (r reader) List(ctx context.Context, space string, after runtime.Position, 
 	if after == (runtime.Position{}) {
 		after.Updated = math.MaxInt64
 	}
-	return r.listed(ctx, `sha256(space) = sha256($1) AND (updated, id) < ($2, $3) ORDER BY updated DESC, id DESC LIMIT $4`,
+	return r.listed(ctx, `sha256(space) = sha256($1) AND (updated, id || '') < ($2, $3) ORDER BY updated DESC, id || '' DESC LIMIT $4`,
 		[]byte(space), after.Updated, []byte(after.ID), max(limit, 0))
 }
 

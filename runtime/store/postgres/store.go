@@ -1,6 +1,6 @@
 // Package postgres is the store that several instances share. It keeps to the
-// schema "holdfast", and leaves no state on a connection between transactions,
-// so it also works through a transaction pooler.
+// schema "holdfast". Through a pooler it needs no state on a connection between
+// transactions, and is slower.
 package postgres
 
 import (
@@ -64,21 +64,53 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{opts: opts}
-	if s.reads, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+	if err := s.connect(ctx, config); err != nil {
 		return nil, explain(config, err)
 	}
 	s.reader = reader{s.reads}
-	config = config.Copy()
-	config.MaxConns, config.MinConns, config.MinIdleConns = 2, 0, 0
-	if err = s.prepare(ctx); err == nil {
-		s.writes, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config)
-	}
-	if err != nil {
-		s.reads.Close()
-		return nil, explain(config, err)
-	}
 	s.notifier.start(s.writes, rand.Text())
 	return s, nil
+}
+
+func (s *Store) connect(ctx context.Context, config *pgxpool.Config) error {
+	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close(ctx) }()
+	if err := s.prepare(ctx, conn); err != nil {
+		return err
+	}
+	// A pooler greets its clients with a process id of its own making.
+	var direct bool
+	if err := conn.QueryRow(ctx, `SELECT pg_backend_pid() = $1::bigint`, conn.PgConn().PID()).Scan(&direct); err != nil {
+		return err
+	}
+	if direct {
+		// Planning costs more than running a small commit, so a connection that is ours plans each statement once.
+		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
+		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+			_, err := conn.Exec(ctx, `SELECT set_config('plan_cache_mode', 'force_generic_plan', false), `+indexOnly(false))
+			return err
+		}
+	}
+	if s.reads, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+		return err
+	}
+	config = config.Copy()
+	config.MaxConns, config.MinConns, config.MinIdleConns = 2, 0, 0
+	if s.writes, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
+		s.reads.Close()
+	}
+	return err
+}
+
+// indexOnly gives the settings that leave the planner only the indexes, for the
+// transaction or for the connection. Each statement here finds its rows by key,
+// but a plan that was made while a table was tiny would go on reading all of it.
+func indexOnly(local bool) string {
+	return fmt.Sprintf(`set_config('enable_seqscan', 'off', %[1]t), set_config('enable_bitmapscan', 'off', %[1]t),
+		set_config('enable_hashjoin', 'off', %[1]t), set_config('enable_mergejoin', 'off', %[1]t), set_config('jit', 'off', %[1]t)`, local)
 }
 
 func parseURL(url string) (*pgxpool.Config, error) {

@@ -96,13 +96,9 @@ func (tx *transaction) lockRows(ctx context.Context, changes []*runtime.Change, 
 	}
 	var b pgx.Batch
 	b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	// Each write joins an array to a table by its key. Between two ANALYZEs the planner
-	// can take a table for tiny and read all of it, so it is left only the index.
 	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true),
 		set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true),
-		set_config('enable_seqscan', 'off', true), set_config('enable_hashjoin', 'off', true),
-		set_config('enable_mergejoin', 'off', true), set_config('jit', 'off', true),
-		pg_advisory_xact_lock_shared($2, $3)`, strconv.FormatInt(silence.Milliseconds(), 10), lockClass, lockUpdating)
+		pg_advisory_xact_lock_shared($2, $3), `+indexOnly(true), strconv.FormatInt(silence.Milliseconds(), 10), lockClass, lockUpdating)
 	b.Queue(`SELECT n, s.* FROM `+eachKey+`, LATERAL (SELECT `+recordColumns+` `+ofKey+` FOR UPDATE SKIP LOCKED) s`,
 		keys.spaces, keys.ids).Query(func(rows pgx.Rows) error {
 		var n int64

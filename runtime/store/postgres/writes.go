@@ -69,21 +69,22 @@ func (c *columns) queue(b *pgx.Batch, sql string, last ...any) {
 
 // writes turns any number of changes into at most one statement of each kind.
 type writes struct {
-	progressed, saved, deleted columns // sessions
-	erased, trimmed            columns // logs
-	removed, added             columns // blocks
-	unset, set                 columns // entries
+	saved, deleted  columns // sessions
+	erased, trimmed columns // logs
+	removed, added  columns // blocks
+	unset, set      columns // entries
 }
 
 func (w *writes) add(c *runtime.Change) {
 	r := &c.Record
-	switch {
-	case c.Write == runtime.WriteProgress:
-		w.progressed.ofKey(c.Key).add(r.Next, r.Time, r.Outputs, r.Streamed)
-	case r.Exists():
-		w.saved.ofKey(c.Key).ofLog(r.Log).with(r.State).add(r.Next, r.Time, r.Outputs, r.Streamed,
+	var state []byte // NULL keeps the one that is stored
+	if c.Write == runtime.WriteAll {
+		state = append([]byte{}, r.State...)
+	}
+	if r.Exists() {
+		w.saved.ofKey(c.Key).ofLog(r.Log).with(state).add(r.Next, r.Time, r.Outputs, r.Streamed,
 			r.Updated, r.Times[runtime.Due], r.Times[runtime.Loose], r.Times[runtime.Oldest])
-	default:
+	} else {
 		w.deleted.ofKey(c.Key).add()
 	}
 	if c.Erase != (runtime.LogID{}) {
@@ -107,32 +108,40 @@ func (w *writes) add(c *runtime.Change) {
 	}
 }
 
+// deleteEach deletes the rows of a table that match any row k of source. As a
+// plain join it could be planned the other way round, reading the whole table.
+func deleteEach(table, source, match string) string {
+	return `DELETE FROM holdfast.` + table + ` WHERE ctid = ANY (ARRAY(
+		SELECT found.ctid FROM ` + source + `, LATERAL (SELECT ctid FROM holdfast.` + table + ` WHERE ` + match + ` OFFSET 0) found))`
+}
+
 func (w *writes) batch(term int64) *pgx.Batch {
+	const (
+		eachLog  = `unnest($1::uuid[]) k(log)`
+		eachSeq  = `unnest($1::uuid[], $2::bigint[]) k(log, seq)`
+		eachName = `unnest($1::uuid[], $2::bytea[]) k(log, name)`
+	)
 	b := new(pgx.Batch)
-	w.progressed.queue(b, `
-		UPDATE holdfast.sessions s SET version = $7, next = k.next, time = k.time, outputs = k.outputs, streamed = k.streamed
-		FROM unnest($1::bytea[], $2::bytea[], $3::bigint[], $4::bigint[], $5::bigint[], $6::bigint[]) k(space, id, next, time, outputs, streamed)
-		WHERE s.space = k.space AND s.id = k.id`, term)
 	w.saved.queue(b, `
 		INSERT INTO holdfast.sessions (space, id, log, next, time, outputs, streamed, updated, due, loose, oldest, state, version)
 		SELECT *, $13::bigint FROM unnest($1::bytea[], $2::bytea[], $3::uuid[], $4::bigint[], $5::bigint[], $6::bigint[], $7::bigint[],
 			$8::bigint[], $9::bigint[], $10::bigint[], $11::bigint[], $12::bytea[])
-		ON CONFLICT (space, id) DO UPDATE SET (`+recordColumns+`) = (excluded.log, excluded.version, excluded.next, excluded.time,
-			excluded.outputs, excluded.streamed, excluded.state, excluded.updated, excluded.due, excluded.loose, excluded.oldest)`, term)
-	w.deleted.queue(b, `DELETE FROM holdfast.sessions s USING `+eachKey+` WHERE s.space = k.space AND s.id = k.id`)
+		ON CONFLICT (space, id) DO UPDATE SET (`+recordColumns+`) = (
+			excluded.log, excluded.version, excluded.next, excluded.time, excluded.outputs, excluded.streamed,
+			coalesce(excluded.state, sessions.state), excluded.updated, excluded.due, excluded.loose, excluded.oldest)`, term)
+	w.deleted.queue(b, deleteEach("sessions", eachKey, "space = k.space AND id = k.id"))
 
-	w.erased.queue(b, `DELETE FROM holdfast.blocks WHERE log = ANY($1::uuid[])`)
-	w.erased.queue(b, `DELETE FROM holdfast.entries WHERE log = ANY($1::uuid[])`)
-	const eachSeq = `unnest($1::uuid[], $2::bigint[]) k(log, seq)`
-	w.trimmed.queue(b, `DELETE FROM holdfast.blocks b USING `+eachSeq+` WHERE b.log = k.log AND b.last < k.seq`)
-	w.trimmed.queue(b, `DELETE FROM holdfast.entries e USING `+eachSeq+` WHERE e.log = k.log AND e.seq < k.seq`)
+	w.erased.queue(b, deleteEach("blocks", eachLog, "log = k.log"))
+	w.erased.queue(b, deleteEach("entries", eachLog, "log = k.log"))
+	w.trimmed.queue(b, deleteEach("blocks", eachSeq, "log = k.log AND last < k.seq"))
+	w.trimmed.queue(b, deleteEach("entries", eachSeq, "log = k.log AND seq < k.seq"))
 
-	w.removed.queue(b, `DELETE FROM holdfast.blocks b USING `+eachSeq+` WHERE b.log = k.log AND b.last = k.seq`)
+	w.removed.queue(b, deleteEach("blocks", eachSeq, "log = k.log AND last = k.seq"))
 	w.added.queue(b, `
 		INSERT INTO holdfast.blocks (log, last, first, data) SELECT * FROM unnest($1::uuid[], $2::bigint[], $3::bigint[], $4::bytea[])
 		ON CONFLICT (log, last) DO UPDATE SET first = excluded.first, data = excluded.data`)
 
-	w.unset.queue(b, `DELETE FROM holdfast.entries e USING unnest($1::uuid[], $2::bytea[]) k(log, name) WHERE e.log = k.log AND e.name = k.name`)
+	w.unset.queue(b, deleteEach("entries", eachName, "log = k.log AND name = k.name"))
 	w.set.queue(b, `
 		INSERT INTO holdfast.entries (log, seq, name, value) SELECT * FROM unnest($1::uuid[], $2::bigint[], $3::bytea[], $4::bytea[])
 		ON CONFLICT (log, name) DO UPDATE SET seq = excluded.seq, value = excluded.value`)

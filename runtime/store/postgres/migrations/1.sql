@@ -24,8 +24,8 @@ CREATE TABLE holdfast.sessions (
     PRIMARY KEY (space, id)
 ) WITH (fillfactor = 50, autovacuum_vacuum_scale_factor = 0.02);
 
--- Led by an expression, so that a look-up by key is never planned on this index.
-CREATE INDEX sessions_list   ON holdfast.sessions (sha256(space), updated, id);
+-- Space and id are expressions here, so that a look-up by key is never planned on this index.
+CREATE INDEX sessions_list   ON holdfast.sessions (sha256(space), updated, (id || ''));
 CREATE INDEX sessions_due    ON holdfast.sessions (due)    WHERE due <> 0;
 CREATE INDEX sessions_loose  ON holdfast.sessions (loose)  WHERE loose <> 0;
 CREATE INDEX sessions_oldest ON holdfast.sessions (oldest) WHERE oldest <> 0;
