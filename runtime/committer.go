@@ -3,7 +3,6 @@ package runtime
 import (
 	"bytes"
 	"context"
-	"crypto/rand"
 	"slices"
 	"time"
 )
@@ -145,7 +144,7 @@ func (c *committer) decideAll(ctx context.Context, tx Tx, jobs []*job) error {
 			j.storedState, j.Err = decodeState(&j.Record)
 		}
 		if j.stored = j.Record; !j.stored.Exists() {
-			_, _ = rand.Read(j.fresh[:]) // never fails
+			j.fresh = newLogID(c.world.now)
 		}
 	}
 	for len(jobs) > 0 {

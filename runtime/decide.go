@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -119,7 +120,8 @@ func (d *decision) create() {
 	if !d.Record.Exists() {
 		d.Record = Record{Log: d.fresh}
 		d.Record.Times[Oldest] = d.now
-		d.state.Thread = hex.EncodeToString(d.fresh[:])
+		thread := sha256.Sum256(d.fresh[:])
+		d.state.Thread = hex.EncodeToString(thread[:16])
 	}
 }
 

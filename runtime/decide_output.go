@@ -54,6 +54,9 @@ func (d *decision) applyOutput(out *output) {
 		if i := slices.IndexFunc(r.Calls, func(c call) bool {
 			return c.ID == op.id || op.id == "" && c.Phase == reported && c.Ref == op.ref
 		}); i >= 0 {
+			if r.Calls[i].Denied {
+				op.status = protocol.Denied // the output is the upstream's word on the refusal
+			}
 			d.closeCall(r.Calls[i].ID, op)
 		}
 	case endStep:

@@ -2,6 +2,8 @@ package runtime
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"math"
 )
@@ -20,6 +22,13 @@ type Key struct {
 // LogID names one life of a session: a session that is deleted and used again
 // has another. Blocks and entries are kept under it, not under the [Key].
 type LogID [16]byte
+
+// newLogID starts with the time, so that the logs being written lie together in a store.
+func newLogID(now int64) (id LogID) {
+	binary.BigEndian.PutUint64(id[:], uint64(now)<<16)
+	_, _ = rand.Read(id[6:]) // never fails
+	return id
+}
 
 // Record is what a store keeps of a session beside its log. The zero Record
 // stands for a session that does not exist.

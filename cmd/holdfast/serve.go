@@ -60,7 +60,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		return err
 	}
 	defer stopTelemetry()
-	stopAgent, err := c.Agent.open(life, &rtConfig, transport, gwConfig.Auth != nil)
+	stopAgent, err := c.Agent.open(ctx, &rtConfig, transport, gwConfig.Auth != nil)
 	if err != nil {
 		return err
 	}
