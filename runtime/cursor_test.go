@@ -1,0 +1,130 @@
+package runtime_test
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
+	. "github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/stretchr/testify/require"
+)
+
+// slowDisk is a disk whose syncs can be held up.
+type slowDisk struct {
+	gate    sync.RWMutex
+	holding atomic.Bool
+	held    chan struct{}
+}
+
+func (d *slowDisk) open(t *testing.T) runtime.Store {
+	d.held = make(chan struct{}, 100)
+	return openDisk(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if (op.Kind == errorfs.OpFileSyncData || op.Kind == errorfs.OpFileSync) && d.holding.Load() {
+			d.held <- struct{}{}
+			d.gate.RLock()
+			defer d.gate.RUnlock()
+		}
+		return nil
+	})))
+}
+
+func (d *slowDisk) hold() (release func()) {
+	d.gate.Lock()
+	d.holding.Store(true)
+	return sync.OnceFunc(func() {
+		d.holding.Store(false)
+		d.gate.Unlock()
+	})
+}
+
+func TestNothingIsVisibleOrAcknowledgedBeforeItsSync(t *testing.T) {
+	var disk slowDisk
+	_, s := startPuppet(t, runtime.Config{Store: disk.open(t)})
+	ctx := t.Context()
+	var woken, acked atomic.Bool
+	cursor := s.Runtime.Attach(s.Key, func() { woken.Store(true) })
+	defer cursor.Close()
+	_, refusal := cursor.Resume(ctx, &protocol.Frame{})
+	require.Nil(t, refusal)
+	woken.Store(false)
+
+	release := disk.hold()
+	defer release()
+	s.Runtime.Submit(runtime.Command{Session: s.Key, Frame: promptFrame("r1", "")}, func(protocol.Answer) { acked.Store(true) })
+	<-disk.held
+	head, _ := cursor.Resume(ctx, &protocol.Frame{})
+	batch, _ := cursor.Next(ctx, nil)
+	page, _ := s.Runtime.List(ctx, runtime.ListQuery{Space: s.Key.Space})
+	require.EqualValues(t, -1, head)
+	require.Empty(t, batch.Events)
+	require.Empty(t, page.Sessions)
+	require.Empty(t, s.Runtime.History(ctx, s.Key, &protocol.Frame{Before: new(int64(9))}).Events)
+	require.False(t, woken.Load() || acked.Load())
+
+	release()
+	s.Until(Is(protocol.MessageUser))
+	require.True(t, woken.Load() && acked.Load())
+}
+
+func TestDeltasThatWaitForTheDiskMergeAndThenMakeTheAgentWait(t *testing.T) {
+	var disk slowDisk
+	agent, s := startPuppet(t, runtime.Config{Store: disk.open(t)})
+	s.Prompt("r1", "go")
+	first := agent.next()
+	release := disk.hold()
+	defer release()
+	first.Text("first")
+	<-disk.held
+
+	const tokens = 200_000
+	var said atomic.Int64
+	go func() {
+		for range tokens {
+			first.Text("0123456789")
+			said.Add(1)
+		}
+		first.say("")
+	}()
+	require.Eventually(t, func() bool { return said.Load() > 25_000 }, time.Minute, time.Millisecond)
+	require.Never(t, func() bool { return said.Load() > 27_000 }, 200*time.Millisecond, 10*time.Millisecond)
+	release()
+	events := s.Until(Ended("r1"))
+	require.True(t, Text(events) == "first"+strings.Repeat("0123456789", tokens))
+	require.Greater(t, len(All(events, protocol.MessageDelta)[1].Text), 30_000)
+}
+
+func TestACursorThatCannotBeServedGetsAReset(t *testing.T) {
+	agent, s := startPuppet(t, runtime.Config{})
+	s.Prompt("r1", "go")
+	agent.next().say("hi")
+	events := s.Until(Ended("r1"))
+	head := int64(len(events) - 1)
+	for name, c := range map[string]struct {
+		frame  protocol.Frame
+		resets bool
+	}{
+		"at the head":          {protocol.Frame{After: &head, AfterTime: &events[head].Time}, false},
+		"behind":               {protocol.Frame{After: new(int64(0)), AfterTime: &events[0].Time}, false},
+		"past the head":        {protocol.Frame{After: new(head + 1)}, true},
+		"of another log":       {protocol.Frame{After: new(int64(2)), AfterTime: new(events[2].Time + 1)}, true},
+		"at another log's end": {protocol.Frame{After: &head, AfterTime: new(int64(1))}, true},
+	} {
+		cursor := s.Runtime.Attach(s.Key, func() {})
+		got, _ := cursor.Resume(context.Background(), &c.frame)
+		require.Equal(t, head, got)
+		batch, _ := cursor.Next(context.Background(), nil)
+		if cursor.Close(); c.resets {
+			require.Equal(t, &protocol.Reset{Type: "reset", SessionID: "a", After: -1, Reason: "diverged"}, batch.Reset, name)
+		} else {
+			require.Nil(t, batch.Reset, name)
+			require.EqualValues(t, head-*c.frame.After, strings.Count(string(batch.Events), "\n"), name)
+		}
+	}
+}
