@@ -34,27 +34,22 @@ export const messages =
 
 function reply(first: AssistantNode) {
   const text = createText('text')
-  const reasoning = createText('thoughts')
-  const thinking = h(
-    'details',
-    { className: 'reasoning', hidden: true },
-    h('summary', {}, 'Reasoning'),
-    reasoning.element,
-  )
-  const superseded = h('span', { className: 'label', hidden: true }, 'Superseded by a retry')
+  const element = h('div', 'reply', text.element)
+  let reasoning: ReturnType<typeof createText> | undefined
   function update(node: AssistantNode) {
     const done = node.status !== 'streaming'
-    if (node.reasoning && thinking.hidden) {
-      thinking.hidden = false
-      // Open while it is all there is to see. After that it is the reader's to open and close.
-      thinking.open = !done && !node.text
+    if (node.reasoning && !reasoning) {
+      reasoning = createText('thoughts')
+      // Open if it is all there is to see. After that it is the reader's to open and close.
+      const props = { className: 'reasoning', open: !done && !node.text }
+      element.prepend(h('details', props, h('summary', {}, 'Reasoning'), reasoning.element))
     }
-    reasoning.set(node.reasoning, done)
+    reasoning?.set(node.reasoning, done)
     text.set(node.text, done)
-    if (node.status === 'superseded') superseded.hidden = false
+    if (node.status === 'superseded') element.prepend(h('span', 'label', 'Superseded by a retry'))
   }
   update(first)
-  return { element: h('div', 'reply', superseded, thinking, text.element), update }
+  return { element, update }
 }
 
 function noticeOf({ status, code, message }: NoticeNode) {

@@ -5,8 +5,8 @@ import type { SessionEvent } from '../protocol.js'
 import { type Attempt, backoff, createDialer } from './dialer.js'
 import { createSinks, type LinkFactory, type Sink, userOf } from './link.js'
 
-/** A command that has no answer after this long, upload included, is taken for lost. */
-const commandMs = 120_000
+/** How long a command may go unanswered: a wait for the server, and its upload at 10 kB a second. */
+const patienceMs = (body: string) => 20_000 + Math.ceil(body.length / 10)
 
 /** Whether an error is about the way to the server or the user, and not about one session. */
 const breaksLink = (error: unknown) =>
@@ -83,14 +83,15 @@ export const sseLink: LinkFactory = (host) => {
       if (!live) throw disconnected()
       const { attempt } = live
       const path = `${sessionPath(sessionId)}/${type}`
-      const signal = AbortSignal.any([attempt.signal, AbortSignal.timeout(commandMs)])
+      const body = JSON.stringify(fields)
+      const signal = AbortSignal.any([attempt.signal, AbortSignal.timeout(patienceMs(body))])
       try {
         const response = await (type === 'history'
           ? request(host.base(), attempt.token, path + query(fields), { signal })
           : request(host.base(), attempt.token, path, {
               signal,
               method: 'POST',
-              body: JSON.stringify(fields),
+              body,
             }))
         return await response.json()
       } catch (error) {

@@ -1,0 +1,2 @@
+/** The gateway's URL, which the bundler fills in. */
+declare const GATEWAY_URL: string

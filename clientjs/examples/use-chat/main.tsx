@@ -1,0 +1,74 @@
+import { useChat } from '@ai-sdk/react'
+import { createClient } from '@holdfast/client'
+import { approvalsAnswered, createChatTransport } from '@holdfast/client/ai-sdk'
+import { getToolName, isToolUIPart, type UIMessage } from 'ai'
+import { StrictMode } from 'react'
+import { createRoot } from 'react-dom/client'
+import { PromptBox } from '../prompt-box.js'
+
+const id = location.hash.slice(1) || 'use-chat'
+const transport = createChatTransport(createClient({ url: GATEWAY_URL }))
+
+function Chat({ initial }: { initial: UIMessage[] }) {
+  const { messages, status, error, sendMessage, regenerate, addToolApprovalResponse } = useChat({
+    id,
+    transport,
+    messages: initial,
+    resume: true,
+    sendAutomaticallyWhen: approvalsAnswered,
+  })
+
+  function draw(part: UIMessage['parts'][number], key: number) {
+    if (part.type === 'text') return <p key={key}>{part.text}</p>
+    if (part.type === 'reasoning')
+      return (
+        <p key={key} className="muted">
+          {part.text}
+        </p>
+      )
+    if (!isToolUIPart(part)) return null
+    return (
+      <div key={key} className="card">
+        <code>{getToolName(part)}</code> <span className="muted">{part.state}</span>{' '}
+        {part.state === 'approval-requested' &&
+          [true, false].map((approved) => (
+            <button
+              key={`${approved}`}
+              type="button"
+              onClick={() => addToolApprovalResponse({ id: part.approval.id, approved })}
+            >
+              {approved ? 'Approve' : 'Deny'}
+            </button>
+          ))}
+      </div>
+    )
+  }
+
+  const busy = status === 'submitted' || status === 'streaming'
+  return (
+    <>
+      <h1>useChat</h1>
+      {messages.map((message) => (
+        <div key={message.id} className={message.role}>
+          {message.parts.map(draw)}
+        </div>
+      ))}
+      <p role="status" className="muted">
+        {error?.message ?? status}
+      </p>
+      <button type="button" disabled={busy || !messages.length} onClick={() => regenerate()}>
+        Regenerate
+      </button>
+      <PromptBox
+        onSend={(text) => sendMessage({ text })}
+        onStop={busy ? () => transport.cancel(id) : undefined}
+      />
+    </>
+  )
+}
+
+createRoot(document.getElementById('root') as HTMLElement).render(
+  <StrictMode>
+    <Chat initial={await transport.loadMessages(id)} />
+  </StrictMode>,
+)

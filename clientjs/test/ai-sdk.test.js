@@ -1,0 +1,189 @@
+// Chat is the class behind useChat. The hook itself runs in browser/examples.test.js.
+import { Chat } from '@ai-sdk/react'
+import { createClient } from '@holdfast/client'
+import { approvalsAnswered, createChatTransport } from '@holdfast/client/ai-sdk'
+import { lastAssistantMessageIsCompleteWithApprovalResponses } from 'ai'
+import { afterAll, beforeAll, describe, test } from 'vitest'
+import WebSocket from 'ws'
+import { scriptedClient } from './support/fakes.js'
+import { numbered } from './support/logs.js'
+import { startServer } from './support/server.js'
+import { fold, textsOf, tokensOf, upTo } from './support/views.js'
+
+let shared
+let chats = 0
+beforeAll(async () => {
+  shared = await startServer()
+})
+afterAll(() => shared.stop())
+
+const partsOf = (message) => message?.parts.filter((part) => part.type !== 'step-start') ?? []
+const textOf = (message) =>
+  partsOf(message)
+    .map((part) => (part.type === 'text' ? part.text : ''))
+    .join('')
+const outline = (chat) =>
+  chat.messages.map((message) => [
+    message.id,
+    partsOf(message).map((p) => [p.type, p.text, p.state ?? 'done']),
+  ])
+
+function setUp({ onTestFinished }, server = shared) {
+  const id = `chat${chats++}`
+  /** What a page does when it loads. */
+  async function load(options) {
+    const client = createClient({ url: server.url, WebSocket })
+    onTestFinished(client.close)
+    const transport = createChatTransport(client)
+    const messages = await transport.loadMessages(id)
+    return {
+      transport,
+      chat: new Chat({ id, transport, messages, sendAutomaticallyWhen: approvalsAnswered, ...options }),
+    }
+  }
+  return { id, load, view: async () => fold(await server.log(id)) }
+}
+
+describe.concurrent('the transport', () => {
+  test('streams text, reasoning, tools and data, and a reload gives the same messages', async (t) => {
+    const { load } = setUp(t)
+    const { chat } = await load({ onToolCall: () => t.expect.unreachable('the page must not run tools') })
+    await chat.sendMessage({ text: 'hello' })
+    await chat.sendMessage({ text: '/plan' })
+    t.expect(chat.status).toBe('ready')
+    t.expect(partsOf(chat.messages[1])).toMatchObject([
+      { type: 'text', state: 'done' },
+      { type: 'tool-read_file', state: 'output-available', input: { path: 'notes.md' } },
+    ])
+    t.expect(partsOf(chat.messages[3])).toMatchObject([
+      { type: 'data-plan', data: { steps: [{ status: 'completed' }, { status: 'completed' }] } },
+      { type: 'data-subagent', data: { status: 'completed' } },
+      { type: 'data-progress' },
+      { type: 'reasoning', state: 'done' },
+      { type: 'text' },
+    ])
+    const again = (await load()).chat
+    await again.resumeStream()
+    t.expect(outline(again)).toEqual(outline(chat))
+  })
+
+  test('stop() only detaches, and a run that ends between loading and resuming is still completed', async (t) => {
+    const { load, view } = setUp(t)
+    const { chat } = await load()
+    chat.sendMessage({ text: '/stream 150 50' })
+    await t.expect.poll(() => textOf(chat.messages[1])).not.toBe('')
+    await chat.stop()
+    const again = (await load()).chat
+    await t.expect.poll(async () => (await view()).run.status).toBe('completed')
+    await again.resumeStream()
+    t.expect([again.messages.length, tokensOf(textOf(again.lastMessage))]).toEqual([2, upTo(150)])
+  })
+
+  test.for([
+    [true, 'output-available', approvalsAnswered],
+    [false, 'output-denied', lastAssistantMessageIsCompleteWithApprovalResponses],
+  ])(
+    'an answer of %s, given after a reload, continues the message',
+    async ([approved, state, sendAutomaticallyWhen], t) => {
+      const { load } = setUp(t)
+      await (await load()).chat.sendMessage({ text: '/approve' })
+      const { chat } = await load({ sendAutomaticallyWhen })
+      await chat.addToolApprovalResponse({ id: partsOf(chat.lastMessage)[1].approval.id, approved })
+      await t.expect.poll(() => [partsOf(chat.lastMessage).length, chat.status]).toEqual([3, 'ready'])
+      t.expect(partsOf(chat.lastMessage)[1].state).toBe(state)
+      t.expect(outline((await load()).chat)).toEqual(outline(chat))
+    },
+  )
+
+  test('a new message does not wait behind an approval that the user passed', async (t) => {
+    const { chat } = await setUp(t).load()
+    await chat.sendMessage({ text: '/approve' })
+    await chat.sendMessage({ text: '/stream 2 0' })
+    t.expect(tokensOf(textOf(chat.lastMessage))).toEqual([0, 1])
+  })
+
+  test('regenerate and edit replace their run, also after a reload', async (t) => {
+    const { load, view } = setUp(t)
+    const first = (await load()).chat
+    for (const text of ['/stream 1 0', '/stream 2 0']) await first.sendMessage({ text })
+    await first.regenerate()
+    const { chat } = await load()
+    t.expect(outline(chat)).toEqual(outline(first))
+    await chat.regenerate()
+    t.expect(textsOf(await view())).toEqual(['/stream 1 0', '/stream 2 0'])
+    await chat.sendMessage({ text: '/stream 3 0', messageId: chat.messages[0].id })
+    t.expect(textsOf(await view())).toEqual(['/stream 3 0'])
+    t.expect(outline((await load()).chat)).toEqual(outline(chat))
+  })
+
+  test('a failed run, and a file, are the chat’s error', async (t) => {
+    const { chat } = await setUp(t).load()
+    await chat.sendMessage({ text: '/fail' })
+    t.expect([chat.status, chat.error.message]).toEqual(['error', 'the demo failed, as /fail asked'])
+    await chat.sendMessage({ text: 'x', files: [{ type: 'file', mediaType: 'text/plain', url: 'data:,' }] })
+    t.expect(chat.error.message).toMatch(/a prompt is text/)
+  })
+
+  test.for([
+    ['/stream 100 50', (text) => tokensOf(text).join() === upTo(100).join()],
+    ['hello', (text) => text.split('Let me read').length === 2],
+  ])('after a crash in "%s" the retry takes the place of what was shown', async ([text, isWhole], t) => {
+    const server = await startServer()
+    t.onTestFinished(server.stop)
+    const { load } = setUp(t, server)
+    const { chat } = await load()
+    const done = chat.sendMessage({ text })
+    await t.expect.poll(() => partsOf(chat.messages[1]).length).toBe(text === 'hello' ? 2 : 1)
+    await server.kill()
+    await server.start()
+    await done
+    t.expect(textOf(chat.lastMessage)).toSatisfy(isWhole)
+    t.expect(outline(chat)).toEqual(outline((await load()).chat))
+  })
+
+  test('parallel calls, and a question with no call, are answered together', async ({ expect }) => {
+    const call = (callId) => ['tool.call', { runId: 'r', callId, name: 't', args: {} }]
+    const log = numbered([
+      ['run.started', { runId: 'r' }],
+      call('free'),
+      call('asks'),
+      ['approval.requested', { runId: 'r', approvalId: 'a', callId: 'asks' }],
+      ['approval.requested', { runId: 'r', approvalId: 'b', prompt: 'Size?', schema: {} }],
+      ['approval.resolved', { approvalId: 'a', outcome: 'denied' }],
+      ['approval.resolved', { approvalId: 'b', outcome: 'approved', value: 3 }],
+      ['tool.result', { callId: 'asks', status: 'denied' }],
+      ['tool.result', { callId: 'free', status: 'unknown' }],
+      ['run.completed', { runId: 'r' }],
+    ])
+    const sent = []
+    const { client, feed } = scriptedClient({
+      resume(sink) {
+        sink.receive({ type: 'ack', head: 4 })
+        feed(log.slice(0, 5))
+      },
+      async send(command) {
+        if (sent.push(command) === 2) feed(log)
+        return {}
+      },
+    })
+    const chat = new Chat({
+      id: 's',
+      transport: createChatTransport(client),
+      sendAutomaticallyWhen: approvalsAnswered,
+    })
+    await chat.resumeStream()
+    await chat.addToolApprovalResponse({ id: 'a', approved: false })
+    await chat.addToolApprovalResponse({ id: 'b', approved: true, options: { body: { values: { b: 3 } } } })
+    await expect
+      .poll(() => partsOf(chat.lastMessage))
+      .toMatchObject([
+        { state: 'output-error' },
+        { state: 'output-denied' },
+        { type: 'tool-approval', output: 3 },
+      ])
+    expect(sent).toMatchObject([
+      { approvalId: 'a', approved: false },
+      { approvalId: 'b', value: 3 },
+    ])
+  })
+})

@@ -1,0 +1,308 @@
+// One suite, against the real server, for each link.
+import { rmSync } from 'node:fs'
+import { createClient, createSessions, socketLink } from '@holdfast/client'
+import { sseLink } from '@holdfast/client/sse'
+import { tabsLink } from '@holdfast/client/tabs'
+import { afterAll, beforeAll, describe, test, vi } from 'vitest'
+import WebSocket from 'ws'
+import { createLocks } from './support/locks.js'
+import { startProxy } from './support/proxy.js'
+import { sign, startServer, withLogin } from './support/server.js'
+import { createStorage, ended, fold, textsOf, tokensOf, upTo, viewOf, watch } from './support/views.js'
+
+vi.stubGlobal('navigator', { locks: createLocks() })
+
+const links = {
+  WebSocket: socketLink,
+  SSE: sseLink,
+  'a following tab': tabsLink(),
+  'tabs over SSE': tabsLink(sseLink),
+}
+const flags = ['--heartbeat', '1s', '--max-prompt-bytes', '20000', '--max-context-bytes', '1000']
+flags.push('--max-frame-bytes', '200000')
+let shared
+let users = 0
+
+beforeAll(async () => {
+  shared = await startServer({ args: flags, env: withLogin })
+})
+afterAll(() => shared.stop())
+
+describe.concurrent.each(Object.keys(links))('over %s', (name) => {
+  /** Gives a test its own user, network and session. */
+  const it = (title, body, { ownServer } = {}) =>
+    test(title, async ({ expect, onTestFinished }) => {
+      const server = ownServer ? await startServer({ args: flags, env: withLogin }) : shared
+      const net = await startProxy(server)
+      const sub = `user ${users++}`
+      const token = sign(sub)
+      const clients = []
+      onTestFinished(async () => {
+        for (const client of clients) client.close()
+        net.close()
+        if (ownServer) await server.stop()
+      })
+      const open = (options, sessionOptions) => {
+        const client = createClient({
+          url: net.url,
+          token,
+          link: links[name],
+          WebSocket,
+          heartbeatMs: 2000,
+          ...options,
+        })
+        clients.push(client)
+        const session = client.session('s', sessionOptions)
+        return { client, session, until: watch(session) }
+      }
+      if (name === 'a following tab') await open().session.ready()
+      const log = () => server.log('s', token)
+      const prompt = (text, runId) => server.call('s/prompt', { text, runId }, token)
+      const matchesLog = async (snapshot) => expect(viewOf(snapshot)).toEqual(viewOf(fold(await log())))
+      await body({ expect, server, net, sub, token, open, log, prompt, matchesLog })
+    })
+
+  it('a prompt shows at once, and its run folds to the same view as the log', async ({
+    expect,
+    open,
+    matchesLog,
+  }) => {
+    const { session, until } = open()
+    const text = 'a\0b\u2028<script>😀\r\n'
+    const shown = new Set()
+    const acked = session.prompt(text)
+    session.subscribe((now) => shown.add(now.pending.length + textsOf(now).length))
+    expect(session.getSnapshot().pending).toMatchObject([{ text }])
+    const done = await until(ended((await acked).runId))
+    expect(done).toMatchObject({ lastSeq: 8, pending: [], synced: true, connection: 'open', error: null })
+    expect(done.nodes).toMatchObject([
+      { text },
+      { status: 'completed' },
+      { name: 'read_file', status: 'completed' },
+    ])
+    expect([...shown]).toEqual([1])
+    await matchesLog(done)
+  })
+
+  it('a client that left mid-run gets exactly the rest', async ({ expect, open, log }) => {
+    const events = []
+    const first = open({ onEvent: (event) => events.push(event) })
+    const { runId } = await first.session.prompt('hello')
+    await first.until((now) => now.lastSeq >= 3)
+    first.client.close()
+    await expect.poll(async () => (await log()).length).toBe(9)
+    const seqs = []
+    const snapshot = JSON.parse(JSON.stringify(fold(events.slice(0, 4))))
+    const done = await open({ onEvent: ({ seq }) => seqs.push(seq) }, { snapshot }).until(ended(runId))
+    expect(seqs).toEqual([4, 5, 6, 7, 8])
+    expect(viewOf(done)).toEqual(viewOf(fold(await log())))
+  })
+
+  it('cuts in a fast stream lose and repeat nothing', async ({ expect, open, net }) => {
+    const { session, until } = open()
+    const { runId } = await session.prompt('/stream 1500 500')
+    for (const tokens of [100, 500]) {
+      await until((now) => now.connection === 'open' && tokensOf(now.nodes[1]?.text ?? '').length > tokens)
+      net.cut()
+      await until((now) => now.connection !== 'open')
+    }
+    expect(tokensOf((await until(ended(runId))).nodes[1].text)).toEqual(upTo(1500))
+  })
+
+  it('a silent link is noticed, and a prompt whose ack it swallowed runs once', async ({
+    expect,
+    open,
+    net,
+    log,
+  }) => {
+    const { session, until } = open()
+    await session.ready()
+    await session.cancel('warms-up-a-connection')
+    net.deafen()
+    const { runId } = await session.prompt('/stream 3 0')
+    await until(ended(runId))
+    expect((await log()).filter((event) => event.type === 'run.started')).toHaveLength(1)
+  })
+
+  it('prompts sent offline survive a reload, in order, but for one that was withdrawn', async (t) => {
+    const { expect } = t
+    const storage = createStorage()
+    const first = t.open({ storage })
+    await first.session.ready()
+    t.net.setOffline(true)
+    await first.until((now) => now.error?.code === 'unavailable')
+    const sent = upTo(3).map((n) =>
+      first.session.prompt(`/stream ${n + 1} 0`, { runId: `r${n}` }).catch((e) => e.code),
+    )
+    first.session.cancel('r1').catch(() => {})
+    first.client.close()
+    expect(await Promise.all(sent)).toEqual(['closed', 'cancelled', 'closed'])
+    const second = t.open({ storage })
+    await second.until((now) => now.pending.length === 2)
+    t.net.setOffline(false)
+    expect(textsOf(await second.until(ended('r2')))).toEqual(['/stream 1 0', '/stream 3 0'])
+    await expect.poll(() => storage.length).toBe(0)
+  })
+
+  it('cancel and prompt back to back stop the old run only', async ({ expect, open, prompt, matchesLog }) => {
+    await prompt('/stream 100000 50', 'old')
+    const { session, until } = open()
+    await until((now) => now.nodes[1]?.text)
+    const [cancelled, { runId }] = await Promise.all([session.cancel(), session.prompt('/stream 5 0')])
+    expect(cancelled).toMatchObject({ runId: 'old', cancelled: true })
+    const done = await until(ended(runId))
+    expect(done.nodes.map((node) => node.status).join()).toBe(
+      'completed,cancelled,cancelled,completed,completed',
+    )
+    expect(await session.cancel()).toEqual({ cancelled: false })
+    await matchesLog(done)
+  })
+
+  it('cancel finds the active run before the view has loaded', async ({ expect, open, prompt }) => {
+    await prompt('/approve', 'old')
+    expect(await open().session.cancel()).toMatchObject({ runId: 'old', cancelled: true })
+  })
+
+  it('of two answers to an approval the first stands, and the queue goes on', async ({ expect, open }) => {
+    const [one, two] = [open(), open()]
+    await one.session.prompt('/approve')
+    const { runId } = await one.session.prompt('/stream 1 0')
+    const waiting = await two.until((now) => now.run?.status === 'waiting' && now.queued.length === 1)
+    const { approvalId } = waiting.nodes.at(-1)
+    await expect(one.session.prompt('no', { ifBusy: 'reject' })).rejects.toMatchObject({ code: 'busy' })
+    expect(await two.session.approve(approvalId, false, { reason: 'later' })).toMatchObject({
+      outcome: 'denied',
+    })
+    expect(await one.session.approve(approvalId, true)).toMatchObject({ outcome: 'denied' })
+    const views = await Promise.all([one.until(ended(runId)), two.until(ended(runId))])
+    expect(viewOf(views[0])).toEqual(viewOf(views[1]))
+    expect(views[0].nodes.slice(2, 4)).toMatchObject([
+      { status: 'denied' },
+      { status: 'denied', reason: 'later' },
+    ])
+  })
+
+  it('it opens with a window and pages back, past a replaced run', async ({ expect, open, matchesLog }) => {
+    const writer = open()
+    for (const n of upTo(7)) {
+      await writer.session.prompt(`/stream ${n + 1} 0`, {
+        runId: `r${n}`,
+        replaces: n === 6 ? 'r3' : undefined,
+      })
+      await writer.until(ended(`r${n}`))
+    }
+    const { session } = open({}, { window: 2 })
+    const first = await session.ready()
+    expect([textsOf(first), first.hasMore]).toEqual([['/stream 7 0'], true])
+    await session.loadOlder()
+    expect(textsOf(session.getSnapshot())).toEqual(['/stream 2 0', '/stream 3 0', '/stream 7 0'])
+    expect(session.getSnapshot().nodes.at(-1)).toBe(first.nodes.at(-1))
+    await session.loadOlder()
+    expect(session.getSnapshot().hasMore).toBe(false)
+    await matchesLog(session.getSnapshot())
+    await matchesLog(writer.session.getSnapshot())
+  })
+
+  it('a refusal for good rejects once, and the next prompt runs', async ({ expect, open }) => {
+    const storage = createStorage()
+    const { client, session, until } = open({ storage })
+    const deep = upTo(200).reduce((inner) => [inner], [])
+    await expect(session.prompt('x'.repeat(30_000))).rejects.toMatchObject({ code: 'too_large' })
+    await expect(session.prompt('é'.repeat(120_000))).rejects.toMatchObject({ code: 'too_large' })
+    await expect(session.prompt('x', { context: deep })).rejects.toMatchObject({ retry: false })
+    await expect(session.prompt('x', { ifbusy: 'queue' })).rejects.toThrow(/ifbusy/)
+    await expect(session.approve('nothing', true)).rejects.toMatchObject({ code: 'not_found' })
+    await expect(client.session('..').ready()).rejects.toThrow(/sessionId/)
+    expect([session.getSnapshot().pending, storage.length]).toEqual([[], 0])
+    expect(textsOf(await until(ended((await session.prompt('/stream 1 0')).runId)))).toEqual(['/stream 1 0'])
+  })
+
+  it('a session is listed, renamed and deleted, and its readers start afresh', async (t) => {
+    const { expect } = t
+    const { session, until } = t.open()
+    const sessions = createSessions({ url: t.net.url, token: ({ refresh }) => (refresh ? t.token : 'stale') })
+    const { epoch } = await until(ended((await session.prompt('/stream 2 0')).runId))
+    await t.server.call('other/prompt', { text: '/stream 1 0' }, t.token)
+    await sessions.rename('s', 'A title')
+    const page = await sessions.list({ limit: 1 })
+    const rest = await sessions.list({ cursor: page.next })
+    expect([...page.sessions, ...rest.sessions].map((row) => row.sessionId).sort()).toEqual(['other', 's'])
+    expect(await sessions.get('s')).toMatchObject({ title: 'A title', status: 'idle' })
+    await sessions.delete('s')
+    expect(await until((now) => now.epoch > epoch)).toMatchObject({ nodes: [], lastSeq: -1, synced: true })
+    await expect(sessions.get('s')).rejects.toMatchObject({ code: 'not_found' })
+    await t.matchesLog(await until(ended((await session.prompt('/stream 1 0')).runId)))
+  })
+
+  it('a token that expires mid-run is replaced', async ({ expect, open, sub }) => {
+    const tokens = []
+    const token = () => tokens[tokens.push(sign(sub, { seconds: 2 })) - 1]
+    const { session, until } = open({ token })
+    const done = await until(ended((await session.prompt('/stream 90 20')).runId))
+    expect(tokensOf(done.nodes[1].text)).toEqual(upTo(90))
+    if (name !== 'a following tab') expect(new Set(tokens).size).toBeGreaterThan(1)
+  })
+
+  it('a refused or missing token, and a bad URL, show as errors', async ({ expect, open, sub }) => {
+    const cases = [
+      [{ token: sign(sub, { key: 'another key' }) }, 'unauthorized'],
+      [{ token: undefined }, 'unauthorized'],
+      [{ url: 'localhost:8080' }, 'bad_options'],
+    ]
+    for (const [options, code] of cases) {
+      const { session, until } = open(options)
+      await expect(session.prompt('x')).rejects.toMatchObject({ code })
+      expect(await until((now) => now.error)).toMatchObject({ connection: 'closed', error: { code } })
+    }
+    const elsewhere = open({ token: sign(sub, { holdfast: { sessions: ['other'] } }) })
+    expect((await elsewhere.until((now) => now.error)).error.retry).toBe(false)
+  })
+
+  it('nothing crosses to the next user', async ({ expect, open, net, server, token, sub, log }) => {
+    const storage = createStorage()
+    let current = token
+    const { session, until } = open({ token: () => current, storage })
+    await until(ended((await session.prompt('/stream 1 0')).runId))
+    net.setOffline(true)
+    await until((now) => now.connection !== 'open')
+    const secret = session.prompt('a secret').catch((error) => error.code)
+    const left = storage.key(0)
+    const stored = storage.getItem(left)
+    current = sign(`${sub}'s successor`)
+    net.setOffline(false)
+    expect(await secret).toBe('user_changed')
+    expect(await until((now) => now.synced)).toMatchObject({ nodes: [], pending: [] })
+    storage.setItem(left, stored)
+    expect((await open({ token: current, storage }).session.ready()).pending).toEqual([])
+    expect([storage.length, await server.log('s', current), textsOf(fold(await log()))]).toEqual([
+      0,
+      [],
+      ['/stream 1 0'],
+    ])
+  })
+
+  it(
+    'a killed server finishes the answer, and a replaced store resets the view',
+    async ({ expect, open, server, net, prompt, log, matchesLog }) => {
+      const { session, until } = open()
+      const { runId } = await session.prompt('/stream 100 50')
+      await until((now) => now.nodes[1]?.text)
+      await server.kill()
+      await server.start()
+      const done = await until(ended(runId))
+      expect(done.nodes.map((node) => node.status)).toEqual(['completed', 'superseded', 'completed'])
+      expect(tokensOf(done.nodes[2].text)).toEqual(upTo(100))
+
+      net.setOffline(true)
+      await server.kill()
+      rmSync(server.store, { recursive: true })
+      await server.start()
+      await prompt('/stream 100000 200', 'new')
+      await expect.poll(async () => (await log()).length).toBeGreaterThan(done.lastSeq + 1)
+      await server.call('s/cancel', {}, sign(`${done.nodes[0].by}`))
+      net.setOffline(false)
+      await matchesLog(await until(ended('new')))
+    },
+    { ownServer: true },
+  )
+})
