@@ -29,7 +29,8 @@ type Principal struct {
 type Credentials struct {
 	// Token is from "Authorization: Bearer" or from an auth frame, or empty.
 	Token string
-	// Request is there for a login that uses cookies. It is nil for an auth frame.
+	// Request is there for a login that uses cookies. It is nil for an auth frame. Requests
+	// from pages that only the allowed origin "*" lets in have had their cookies removed.
 	Request *http.Request
 }
 

@@ -6,53 +6,90 @@ import (
 	"net/http"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"strings"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/rs/cors"
 )
 
-// origins is the one list behind CORS and the WebSocket's origin check.
-type origins struct{ *cors.Cors }
+const (
+	// unwantedBodyTimeout is how long the HTTP server may wait for a body that no handler reads.
+	unwantedBodyTimeout = 5 * time.Second
+	// answerTimeout is how long a client has to take an answer.
+	answerTimeout = time.Minute
+)
 
-func newOrigins(allowed []string) (origins, error) {
-	opts := cors.Options{
-		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPatch, http.MethodDelete},
-		AllowedHeaders: []string{"Authorization", "Content-Type", "Last-Event-ID", "Traceparent", "Tracestate", protocol.VersionHeader},
-		ExposedHeaders: []string{protocol.VersionHeader},
-		MaxAge:         3600,
-	}
-	for _, origin := range allowed {
-		origin = strings.TrimSuffix(strings.TrimSpace(origin), "/")
-		if _, host, _ := strings.Cut(origin, "://"); origin != "*" && (host == "" || strings.Contains(host, "/")) {
-			return origins{}, fmt.Errorf("the allowed origin %q must be a scheme and a host, such as https://app.example.com", origin)
-		}
-		opts.AllowedOrigins = append(opts.AllowedOrigins, origin)
-	}
-	if len(allowed) == 0 {
-		opts.AllowOriginFunc = func(string) bool { return false } // an empty list would allow all
-	}
-	return origins{cors.New(opts)}, nil
+// originForm lets a * stand only for subdomains or for the port. Anywhere else it would match strangers' hosts.
+var originForm = regexp.MustCompile(`^[a-z][a-z0-9+.-]*://(\*(\.[\w-]+){2,}(:\d+)?|([\w.-]+|\[[0-9a-f:]+\])(:\d+|:\*)?)$`)
+
+// origins is the one list behind CORS and the WebSocket's origin check.
+type origins struct {
+	// named are trusted with the user's cookies. others is nil unless "*" is allowed.
+	named, others *cors.Cors
 }
 
-func (o origins) allow(r *http.Request) bool {
-	origin := r.Header.Get("Origin")
-	if origin == "" {
-		return true
+func newOrigins(allowed []string) (origins, error) {
+	var o origins
+	opts := cors.Options{
+		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPatch, http.MethodDelete},
+		AllowedHeaders: []string{"*"}, // tracers and logins add their own
+		ExposedHeaders: []string{protocol.VersionHeader, "Retry-After"},
+		MaxAge:         3600,
 	}
+	var named []string
+	for _, given := range allowed {
+		origin := strings.ToLower(strings.TrimSuffix(strings.TrimSpace(given), "/"))
+		switch {
+		case origin == "*":
+			o.others = cors.New(opts)
+		case !originForm.MatchString(origin):
+			return o, fmt.Errorf("the allowed origin %q must be like https://app.example.com, https://*.example.com or http://localhost:*", given)
+		case strings.HasPrefix(origin, "https:"): // a browser leaves the usual port out
+			named = append(named, strings.TrimSuffix(origin, ":443"))
+		default:
+			named = append(named, strings.TrimSuffix(origin, ":80"))
+		}
+	}
+	if opts.AllowedOrigins, opts.AllowCredentials = named, true; len(named) == 0 {
+		opts.AllowOriginFunc = func(string) bool { return false } // an empty list would allow all
+	}
+	o.named = cors.New(opts)
+	return o, nil
+}
+
+// policyFor gives the CORS policy that lets a request in, or nil if none does.
+func (o origins) policyFor(r *http.Request) *cors.Cors {
+	origin := r.Header.Get("Origin")
+	if origin == "" || ownOrigin(r, origin) || o.named.OriginAllowed(r) {
+		return o.named
+	}
+	return o.others
+}
+
+func ownOrigin(r *http.Request, origin string) bool {
 	u, err := url.Parse(origin)
-	return err == nil && strings.EqualFold(u.Host, r.Host) || o.OriginAllowed(r)
+	// A page that came without TLS could be anybody's.
+	tls := r.TLS != nil || r.Header.Get("X-Forwarded-Proto") == "https"
+	return err == nil && strings.EqualFold(u.Host, r.Host) && (u.Scheme == "https" || !tls)
 }
 
 // guard keeps out other sites' pages and, while there is no auth, other machines.
+// It gives each request an end. Handlers that need longer move the deadlines.
 func (g *Gateway) guard(next http.Handler) http.Handler {
-	next = g.origins.Handler(next)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		control := http.NewResponseController(w)
+		_ = control.SetWriteDeadline(time.Now().Add(g.cfg.Limits.BodyTimeout + answerTimeout))
+		if r.ContentLength != 0 {
+			_ = control.SetReadDeadline(time.Now().Add(min(unwantedBodyTimeout, g.cfg.Limits.BodyTimeout)))
+		}
 		var why string
 		if g.cfg.Auth == nil && !g.cfg.Insecure {
 			why = whyNotLocal(r)
 		}
-		if why == "" && !g.origins.allow(r) {
+		policy := g.origins.policyFor(r)
+		if why == "" && policy == nil {
 			why = fmt.Sprintf("the origin %.200q is not allowed; add it with --allow-origin", r.Header.Get("Origin"))
 		}
 		if why != "" {
@@ -61,7 +98,12 @@ func (g *Gateway) guard(next http.Handler) http.Handler {
 			g.writeError(w, protocol.Errorf(protocol.Forbidden, "%s", why))
 			return
 		}
-		next.ServeHTTP(w, r)
+		if policy == g.origins.others {
+			// A browser sends cookies with any site's WebSocket or form, whatever CORS says.
+			r = r.Clone(r.Context())
+			r.Header.Del("Cookie")
+		}
+		policy.ServeHTTP(w, r, next.ServeHTTP)
 	})
 }
 

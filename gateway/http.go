@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"net/http"
 	"time"
 
@@ -25,6 +24,10 @@ func (g *Gateway) api(serve route) http.Handler {
 			err = errVersion
 		}
 		if err == nil {
+			err = g.quotas.request(who, 1)
+		}
+		if err == nil {
+			defer func() { _ = g.quotas.request(who, -1) }() // only a rise is refused
 			err = serve(w, r, who)
 		}
 		if err != nil {
@@ -44,7 +47,7 @@ func (g *Gateway) serveHello(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *Gateway) serveCommand(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
-	members, err := g.readBody(w, r)
+	members, err := g.readBody(w, r, who)
 	if err != nil {
 		return err
 	}
@@ -81,19 +84,20 @@ func (g *Gateway) frameOf(r *http.Request, frameType string, members protocol.Me
 }
 
 // readBody reads a body as a JSON object, whatever its Content-Type. None counts as {}.
-func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request) (protocol.Members, *protocol.Error) {
+func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request, who *Principal) (protocol.Members, *protocol.Error) {
 	limit := int64(g.rt.Limits().FrameBytes)
 	tooLarge := protocol.Errorf(protocol.TooLarge, "the body is over the limit of %d bytes", limit)
 	if r.ContentLength > limit {
 		return nil, tooLarge
 	}
-	control := http.NewResponseController(w)
-	_ = control.SetReadDeadline(time.Now().Add(g.cfg.Limits.BodyTimeout))
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, limit))
+	control, in, timeout := http.NewResponseController(w), g.quotas.intake(who), g.cfg.Limits.BodyTimeout
+	_ = control.SetReadDeadline(time.Now().Add(timeout))
+	// The deadline aborts the read.
+	body, err := in.readAll(r.Context(), pacedReader{r.Context(), in, http.MaxBytesReader(w, r.Body, limit)}, timeout, func() {})
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge
 	} else if err != nil {
-		return nil, protocol.Errorf(protocol.BadFrame, "the body did not arrive whole within %s", g.cfg.Limits.BodyTimeout)
+		return nil, protocol.Errorf(protocol.BadFrame, "the body did not arrive whole within %s", timeout)
 	}
 	_ = control.SetReadDeadline(time.Time{})
 	if len(bytes.TrimSpace(body)) == 0 {
@@ -151,7 +155,7 @@ func writeJSON(w http.ResponseWriter, status int, v any) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
-	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(time.Minute))
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(answerTimeout))
 	w.WriteHeader(status)
 	_, _ = w.Write(append(protocol.AppendJSON(nil, v), '\n'))
 }

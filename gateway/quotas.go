@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"cmp"
+	"container/list"
 	"sync"
 	"time"
 
@@ -9,31 +10,43 @@ import (
 	"golang.org/x/time/rate"
 )
 
-// Limits bound what clients can take of one instance. A zero field takes its
-// default. Those for each user do not apply to the one user of a gateway with no Auth.
+// Limits bound what clients can take of one instance. A zero field takes its value from
+// [DefaultLimits]. Those for each user do not apply to the one user of a gateway with no Auth.
 type Limits struct {
-	// Sockets bounds WebSockets and SSE streams together. The default is 100,000.
+	// Sockets bounds WebSockets and SSE streams together.
 	Sockets int
-	// SocketsPerUser is 100 by default: many tabs on several devices.
+	// SocketsPerUser bounds those of one sub. Twice as many of its HTTP requests may be open at once.
 	SocketsPerUser int
-	// AnonymousSockets bounds those that have yet to authenticate. The default is 10,000.
+	// AnonymousSockets bounds those that have yet to authenticate. At this limit or at Sockets,
+	// one that has used a tenth of AuthTimeout makes way, so that idlers cannot keep users out.
 	AnonymousSockets int
-	// AuthTimeout is how long they have. The default is 10 seconds.
+	// AuthTimeout is how long a socket has to authenticate.
 	AuthTimeout time.Duration
-	// CommandsPerSecond bounds a user's frames and requests, with bursts of 20
-	// seconds' worth, so that a full socket can resume. The default is 100.
+	// CommandsPerSecond bounds a user's frames and requests, with bursts of 20 seconds' worth.
 	CommandsPerSecond int
-	// BodyTimeout is the time to send a request's body. The default is 60 seconds.
+	// BytesPerSecond is how fast a user's frames and bodies are read, with the same bursts.
+	BytesPerSecond int
+	// BodyTimeout is the time to send a request's body, or a large frame.
 	BodyTimeout time.Duration
 }
 
+// DefaultLimits returns limits that lie above what real users bring.
+func DefaultLimits() Limits {
+	return Limits{
+		Sockets: 100_000, SocketsPerUser: 100, AnonymousSockets: 10_000, AuthTimeout: 10 * time.Second,
+		CommandsPerSecond: 100, BytesPerSecond: 2 << 20, BodyTimeout: time.Minute,
+	}
+}
+
 func (l Limits) withDefaults() Limits {
-	l.Sockets = cmp.Or(l.Sockets, 100_000)
-	l.SocketsPerUser = cmp.Or(l.SocketsPerUser, 100)
-	l.AnonymousSockets = cmp.Or(l.AnonymousSockets, 10_000)
-	l.AuthTimeout = cmp.Or(l.AuthTimeout, 10*time.Second)
-	l.CommandsPerSecond = cmp.Or(l.CommandsPerSecond, 100)
-	l.BodyTimeout = cmp.Or(l.BodyTimeout, time.Minute)
+	d := DefaultLimits()
+	l.Sockets = cmp.Or(l.Sockets, d.Sockets)
+	l.SocketsPerUser = cmp.Or(l.SocketsPerUser, d.SocketsPerUser)
+	l.AnonymousSockets = cmp.Or(l.AnonymousSockets, d.AnonymousSockets)
+	l.AuthTimeout = cmp.Or(l.AuthTimeout, d.AuthTimeout)
+	l.CommandsPerSecond = cmp.Or(l.CommandsPerSecond, d.CommandsPerSecond)
+	l.BytesPerSecond = cmp.Or(l.BytesPerSecond, d.BytesPerSecond)
+	l.BodyTimeout = cmp.Or(l.BodyTimeout, d.BodyTimeout)
 	return l
 }
 
@@ -47,11 +60,19 @@ type quotas struct {
 	mu                 sync.Mutex
 	sockets, anonymous int
 	users              map[string]*usage
+	// strangers holds the anonymous sockets, oldest first.
+	strangers list.List
 }
 
 type usage struct {
-	sockets  int
-	commands *rate.Limiter
+	sockets, requests int
+	commands          *rate.Limiter
+	intake            *intake
+}
+
+type stranger struct {
+	since time.Time
+	drop  func()
 }
 
 func newQuotas(limits Limits, perUser bool) *quotas {
@@ -61,33 +82,67 @@ func newQuotas(limits Limits, perUser bool) *quotas {
 func (q *quotas) usage(who *Principal) *usage {
 	u := q.users[who.Sub]
 	if u == nil {
-		u = &usage{commands: rate.NewLimiter(rate.Limit(q.limits.CommandsPerSecond), q.limits.CommandsPerSecond*burstSeconds)}
+		u = &usage{commands: perSecond(q.limits.CommandsPerSecond), intake: userIntake(q.limits)}
 		q.users[who.Sub] = u
 	}
 	return u
 }
 
+func perSecond(n int) *rate.Limiter { return rate.NewLimiter(rate.Limit(n), n*burstSeconds) }
+
 // open counts a socket of a user's, or an anonymous one for nil.
 func (q *quotas) open(who *Principal) *protocol.Error {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.sockets >= q.limits.Sockets {
-		return protocol.Errorf(protocol.RateLimited, "the server has %d sockets, which is its limit; try again", q.sockets)
-	}
-	err := q.count(who, 1)
-	if err == nil {
-		q.sockets++
+	drop, err := q.makeRoom(who)
+	if drop != nil {
+		drop() // takes the socket's mutex, under which q's may be taken
 	}
 	return err
+}
+
+// makeRoom is open, but leaves it to the caller to drop the socket that must make way, if one must.
+func (q *quotas) makeRoom(who *Principal) (drop func(), err *protocol.Error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if err = q.checkUser(who); err != nil {
+		return nil, err
+	}
+	if q.sockets >= q.limits.Sockets {
+		err = protocol.Errorf(protocol.RateLimited, "the server has %d sockets, which is its limit; try again", q.limits.Sockets)
+	} else if who == nil && q.anonymous >= q.limits.AnonymousSockets {
+		err = protocol.Errorf(protocol.RateLimited, "%d sockets have yet to authenticate, which is the limit; try again", q.limits.AnonymousSockets)
+	}
+	if err != nil {
+		oldest := q.strangers.Front()
+		if oldest == nil || time.Since(oldest.Value.(stranger).since) < q.limits.AuthTimeout/10 {
+			return nil, err
+		}
+		drop = q.strangers.Remove(oldest).(stranger).drop
+	}
+	q.sockets++
+	q.count(who, 1)
+	return drop, nil
+}
+
+// expect notes an anonymous socket as one that may be dropped, until the result is called.
+func (q *quotas) expect(drop func()) (done func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	place := q.strangers.PushBack(stranger{time.Now(), drop})
+	return func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.strangers.Remove(place)
+	}
 }
 
 // name makes an anonymous socket a user's.
 func (q *quotas) name(who *Principal) *protocol.Error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	err := q.count(who, 1)
+	err := q.checkUser(who)
 	if err == nil {
-		q.anonymous--
+		q.count(nil, -1)
+		q.count(who, 1)
 	}
 	return err
 }
@@ -96,20 +151,37 @@ func (q *quotas) close(who *Principal) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.sockets--
-	_ = q.count(who, -1) // only a rise is refused
+	q.count(who, -1)
 }
 
-func (q *quotas) count(who *Principal, change int) *protocol.Error {
-	switch {
-	case who == nil && q.anonymous+change > q.limits.AnonymousSockets:
-		return protocol.Errorf(protocol.RateLimited, "%d sockets have yet to authenticate, which is the limit; try again", q.anonymous)
-	case who == nil:
-		q.anonymous += change
-	case q.perUser && q.usage(who).sockets+change > q.limits.SocketsPerUser:
+func (q *quotas) checkUser(who *Principal) *protocol.Error {
+	if who != nil && q.perUser && q.usage(who).sockets >= q.limits.SocketsPerUser {
 		return protocol.Errorf(protocol.RateLimited, "you have %d sockets, which is the limit; close one", q.limits.SocketsPerUser)
-	case q.perUser:
+	}
+	return nil
+}
+
+func (q *quotas) count(who *Principal, change int) {
+	if who == nil {
+		q.anonymous += change
+	} else if q.perUser {
 		q.usage(who).sockets += change
 	}
+}
+
+// request counts change more of a user's open HTTP requests. Without this bound, answers
+// that are never read would pile up. It leaves room for a command beside each SSE stream.
+func (q *quotas) request(who *Principal, change int) *protocol.Error {
+	if !q.perUser {
+		return nil
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	u := q.usage(who)
+	if limit := 2 * q.limits.SocketsPerUser; u.requests+change > limit {
+		return protocol.Errorf(protocol.RateLimited, "you have %d requests open, which is the limit; wait for one to end", limit)
+	}
+	u.requests += change
 	return nil
 }
 
@@ -126,12 +198,26 @@ func (q *quotas) spend(who *Principal) *protocol.Error {
 	return nil
 }
 
+// intake gives what reads for a user who has a socket or a request open, or for one anonymous socket.
+func (q *quotas) intake(who *Principal) *intake {
+	switch {
+	case !q.perUser:
+		return nil
+	case who == nil:
+		return anonymousIntake()
+	}
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.usage(who).intake
+}
+
 // forget drops the users of whom there is nothing to remember.
 func (q *quotas) forget() {
+	full := func(l *rate.Limiter) bool { return l.Tokens() >= float64(l.Burst()) }
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for sub, u := range q.users {
-		if u.sockets == 0 && u.commands.Tokens() >= float64(u.commands.Burst()) {
+		if u.sockets+u.requests == 0 && full(u.commands) && full(u.intake.bytes) {
 			delete(q.users, sub)
 		}
 	}

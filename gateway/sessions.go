@@ -60,7 +60,7 @@ func (g *Gateway) serveSession(w http.ResponseWriter, r *http.Request, who *Prin
 		return err
 	case http.MethodPatch:
 		var title string
-		if title, err = g.readTitle(w, r); err == nil {
+		if title, err = g.readTitle(w, r, who); err == nil {
 			row, err = g.rt.Rename(r.Context(), key, title)
 		}
 	default:
@@ -72,8 +72,8 @@ func (g *Gateway) serveSession(w http.ResponseWriter, r *http.Request, who *Prin
 	return err
 }
 
-func (g *Gateway) readTitle(w http.ResponseWriter, r *http.Request) (string, *protocol.Error) {
-	members, err := g.readBody(w, r)
+func (g *Gateway) readTitle(w http.ResponseWriter, r *http.Request, who *Principal) (string, *protocol.Error) {
+	members, err := g.readBody(w, r, who)
 	if err != nil {
 		return "", err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/rs/zerolog"
 )
 
 // limitFlags lie above what real users bring. Each one's help gives its reason.
@@ -21,28 +22,35 @@ type limitFlags struct {
 	MaxQueuedPrompts     int           `default:"${queuedPrompts}" help:"Prompts that wait in one session: more than a person types during an answer."`
 	MaxSessionsPerSocket int           `default:"${sessionsPerSocket}" help:"Sessions that one socket follows: enough for a dashboard."`
 	MaxJSONDepth         int           `default:"${jsonDepth}" name:"max-json-depth" help:"Nesting of a context or an approval's value: deeper JSON overflows other programs' parsers."`
-	MaxSockets           int           `default:"100000" help:"WebSockets and SSE streams on this instance: about a gigabyte when idle."`
-	MaxSocketsPerUser    int           `default:"100" help:"Those of one user: many tabs on several devices."`
-	MaxAnonymousSockets  int           `default:"10000" help:"Sockets that have yet to authenticate: enough for a wave of reconnects."`
-	MaxCommandsPerSecond int           `default:"100" help:"Frames and requests of one user, with bursts of 20 seconds' worth, so that a full socket can resume."`
+	MaxSockets           int           `default:"${sockets}" help:"WebSockets and SSE streams on this instance: about a gigabyte when idle."`
+	MaxSocketsPerUser    int           `default:"${socketsPerUser}" help:"Those of one user: many tabs on several devices."`
+	MaxAnonymousSockets  int           `default:"${anonymousSockets}" help:"Sockets that have yet to authenticate: enough for a wave of reconnects."`
+	MaxIdleConnections   int           `default:"10000" help:"Connections with no request in them, past which the oldest is closed: more than proxies keep."`
+	MaxCommandsPerSecond int           `default:"${commandsPerSecond}" help:"Frames and requests of one user, with bursts of 20 seconds' worth, so that a full socket can resume."`
+	MaxBytesPerSecond    int           `default:"${bytesPerSecond}" help:"How fast one user's input is read, with the same bursts: two of the largest prompts each second."`
 	MaxRuns              int           `default:"50000" help:"Runs that execute on this instance: past what a few cores can stream."`
 	MaxRunsPerUser       int           `default:"50" help:"Those of one user: bounds what one account can spend at once."`
 	MaxSteps             int           `default:"100" help:"Model calls in one run: ends an agent that loops."`
 	StepTimeout          time.Duration `default:"1h" help:"One model call: ends an agent that hangs."`
 	ToolTimeout          time.Duration `default:"10m" help:"One tool call: ends a tool that hangs."`
 	ApprovalTimeout      time.Duration `default:"24h" help:"How long an approval waits: overnight."`
-	AuthTimeout          time.Duration `default:"10s" help:"The time for a socket to authenticate: a slow network and a token fetch."`
+	AuthTimeout          time.Duration `default:"${authTimeout}" help:"The time for a socket to authenticate: a slow network and a token fetch."`
 	HeaderTimeout        time.Duration `default:"10s" help:"The time to send a request's headers: a slow network."`
-	BodyTimeout          time.Duration `default:"60s" help:"The time to send a request's body: the largest prompt on a slow uplink."`
+	BodyTimeout          time.Duration `default:"${bodyTimeout}" help:"The time to send a request's body or a large frame: the largest prompt on a slow uplink."`
 }
 
 func serveDefaults() kong.Vars {
-	l := protocol.DefaultLimits()
+	l, g := protocol.DefaultLimits(), gateway.DefaultLimits()
 	return kong.Vars{
 		"promptBytes": strconv.Itoa(l.PromptBytes), "contextBytes": strconv.Itoa(l.ContextBytes),
 		"frameBytes": strconv.Itoa(l.FrameBytes), "toolOutputBytes": strconv.Itoa(l.ToolOutputBytes),
 		"queuedPrompts": strconv.Itoa(l.QueuedPrompts), "sessionsPerSocket": strconv.Itoa(l.SessionsPerSocket),
 		"jsonDepth": strconv.Itoa(l.JSONDepth),
+
+		"sockets": strconv.Itoa(g.Sockets), "socketsPerUser": strconv.Itoa(g.SocketsPerUser),
+		"anonymousSockets": strconv.Itoa(g.AnonymousSockets), "authTimeout": g.AuthTimeout.String(),
+		"commandsPerSecond": strconv.Itoa(g.CommandsPerSecond), "bytesPerSecond": strconv.Itoa(g.BytesPerSecond),
+		"bodyTimeout": g.BodyTimeout.String(),
 	}
 }
 
@@ -67,8 +75,19 @@ func (f *limitFlags) apply(rt *runtime.Config, gw *gateway.Config) {
 	if gw.Auth != nil {
 		rt.MaxRunsPerUser = f.MaxRunsPerUser
 	}
+	f.fitFiles(openFileLimit(), gw.Log)
 	gw.Limits = gateway.Limits{
 		Sockets: f.MaxSockets, SocketsPerUser: f.MaxSocketsPerUser, AnonymousSockets: f.MaxAnonymousSockets,
-		AuthTimeout: f.AuthTimeout, CommandsPerSecond: f.MaxCommandsPerSecond, BodyTimeout: f.BodyTimeout,
+		AuthTimeout: f.AuthTimeout, CommandsPerSecond: f.MaxCommandsPerSecond, BytesPerSecond: f.MaxBytesPerSecond,
+		BodyTimeout: f.BodyTimeout,
+	}
+}
+
+// fitFiles lowers the limits on connections until clients cannot take the files that the store needs.
+func (f *limitFlags) fitFiles(files int, log zerolog.Logger) {
+	f.MaxIdleConnections = min(f.MaxIdleConnections, files/16)
+	if room := files - min(files/4, 1280) - f.MaxIdleConnections; room < f.MaxSockets {
+		f.MaxSockets = room
+		log.Info().Int("open_files", files).Int("max_sockets", room).Msg("the limit on open files lowers --max-sockets; ulimit -n raises it")
 	}
 }
