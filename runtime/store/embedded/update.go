@@ -27,7 +27,12 @@ type writer struct {
 	earliest  times
 	removed   []removal
 	erased    bool
+	// ranges counts the range deletes since the last flush that they caused.
+	ranges int
 }
+
+// maxRanges bounds the range deletes in a memtable, all of which Pebble sorts again after each new one.
+const maxRanges = 1024
 
 // place is where a session stands in the list and the indexes.
 type place struct {
@@ -83,6 +88,10 @@ func (s *Store) Update(ctx context.Context, changes []*runtime.Change, decide fu
 		return err
 	}
 	s.sweeper.note(w.removed, w.erased)
+	if w.ranges >= maxRanges {
+		w.ranges = 0
+		_, _ = s.db.AsyncFlush() // a disk error goes to fail
+	}
 	return nil
 }
 
@@ -216,5 +225,5 @@ func (w *writer) markForSweep(key runtime.Key, log runtime.LogID) {
 	mark := appendNumber(appendNumber(append(w.key[:0], tagSweep), w.now), w.term)
 	w.head = recordKey(w.head[:0], key)
 	w.set(append(mark, log[:]...), nil, w.head)
-	w.erased = true
+	w.erased, w.ranges = true, w.ranges+1
 }
