@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
+	"github.com/rs/zerolog"
+)
+
+// A server locks its store's directory, so export and backup ask it for a
+// checkpoint, through a Unix socket in that directory. Each connection is lent
+// one. It is on the same disk, so it is mostly hard links, and it is removed when
+// the connection ends, so a command that is killed leaves no copy of the data.
+const (
+	controlSocket  = "control.sock"
+	checkpointsDir = "checkpoints"
+)
+
+// loan is the server's answer to a connection. After it the server echoes what it reads.
+type loan struct {
+	Checkpoint string `json:"checkpoint,omitempty"` // its name in checkpointsDir
+	Error      string `json:"error,omitempty"`
+}
+
+// serveControl lends checkpoints of an embedded store until stop is called.
+func serveControl(f storeFlag, opened runtime.Store, log zerolog.Logger) (stop func(), err error) {
+	store, ok := opened.(*embedded.Store)
+	if !ok || f.isMemory() {
+		return func() {}, nil
+	}
+	socket, checkpoints := filepath.Join(f.Store, controlSocket), filepath.Join(f.Store, checkpointsDir)
+	clean := func() error { return errors.Join(os.RemoveAll(socket), os.RemoveAll(checkpoints)) }
+	if err := clean(); err != nil {
+		return nil, fmt.Errorf("clearing what the last server left in its store: %w", err)
+	}
+	listener, err := atSocket(socket, func(addr *net.UnixAddr) (*net.UnixListener, error) { return net.ListenUnix("unix", addr) })
+	if err != nil {
+		// Some file systems hold no sockets, and serving needs none.
+		log.Warn().Err(err).Msg("no control socket; export and backup will work only while this server is stopped")
+		return func() {}, nil
+	}
+	listener.SetUnlinkOnClose(false)
+	// Until now the store's directory, which is owner-only, has guarded it.
+	if err := os.Chmod(socket, 0o600); err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	var serving sync.WaitGroup
+	serving.Go(func() {
+		for ctx.Err() == nil {
+			if conn, err := listener.Accept(); err == nil {
+				serving.Go(func() { lend(ctx, conn, store, checkpoints) })
+			} else if !errors.Is(err, net.ErrClosed) {
+				time.Sleep(100 * time.Millisecond) // out of file descriptors, for now
+			}
+		}
+	})
+	return func() {
+		cancel()
+		_ = listener.Close()
+		serving.Wait()
+		_ = clean() // or the next start will
+	}, nil
+}
+
+func lend(ctx context.Context, conn net.Conn, store *embedded.Store, checkpoints string) {
+	answer := loan{Checkpoint: rand.Text()}
+	dir := filepath.Join(checkpoints, answer.Checkpoint)
+	defer os.RemoveAll(dir) // only after the connection is closed, which tells the borrower
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if err := store.Checkpoint(dir); err != nil {
+		answer = loan{Error: err.Error()}
+	}
+	if json.NewEncoder(conn).Encode(answer) == nil {
+		_, _ = io.Copy(conn, conn)
+	}
+}
+
+// readStore calls read with the store, open for reading, whether or not a server
+// uses it. For an embedded store, dir holds its files, which do not change meanwhile.
+func (f storeFlag) readStore(ctx context.Context, read func(store runtime.Store, dir string) error) error {
+	if f.isMemory() {
+		return errMemoryStore
+	}
+	readAt := func(at storeFlag) error {
+		store, err := at.openStore(ctx, storeOptions{readOnly: true})
+		if err != nil {
+			return err
+		}
+		defer store.Close()
+		return read(store, at.Store)
+	}
+	if err := readAt(f); !errors.Is(err, embedded.ErrInUse) {
+		return err
+	}
+	conn, err := atSocket(filepath.Join(f.Store, controlSocket), func(addr *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix("unix", nil, addr) })
+	if err != nil {
+		return fmt.Errorf("store %s is in use, but no server answers there (%w); wait for the other command, or stop the server", f.Store, err)
+	}
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	errLeft := errors.New("the server stopped while its store was being read; run the command again")
+	var answer loan
+	answers := json.NewDecoder(conn)
+	if answers.Decode(&answer) != nil {
+		return errLeft
+	} else if answer.Error != "" {
+		return fmt.Errorf("the server made no checkpoint: %s", answer.Error)
+	}
+	err = readAt(storeFlag{Store: filepath.Join(f.Store, checkpointsDir, filepath.Base(answer.Checkpoint))})
+	// An echo shows that no file of the checkpoint was removed under the reader.
+	if json.NewEncoder(conn).Encode(answer) != nil || answers.Decode(&answer) != nil {
+		return errLeft
+	}
+	return err
+}
+
+// atSocket opens the socket at path. An address holds about 100 bytes, so a longer
+// path is reached through a temporary link to its directory.
+func atSocket[T any](path string, open func(*net.UnixAddr) (T, error)) (opened T, err error) {
+	const maxAddress = 100
+	if path, err = filepath.Abs(path); err != nil { // a leading @ would name an abstract socket, open to all
+		return opened, err
+	}
+	if len(path) > maxAddress {
+		scratch, err := os.MkdirTemp("", "holdfast")
+		if err != nil {
+			return opened, err
+		}
+		defer os.RemoveAll(scratch)
+		if err := os.Symlink(filepath.Dir(path), filepath.Join(scratch, "s")); err != nil {
+			return opened, err
+		}
+		path = filepath.Join(scratch, "s", filepath.Base(path))
+	}
+	return open(&net.UnixAddr{Net: "unix", Name: path})
+}
