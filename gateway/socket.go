@@ -1,10 +1,12 @@
 package gateway
 
 import (
+	"context"
 	"net/http"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coder/websocket"
@@ -20,11 +22,15 @@ type socket struct {
 	ws    *websocket.Conn
 	wire  wire
 	trace string
+	// intake is that of the socket's user, or its own while it is anonymous.
+	intake atomic.Pointer[intake]
 
 	mu  sync.Mutex
 	who *Principal
 	// expiry closes the socket if it does not authenticate, or when its token expires.
 	expiry *time.Timer
+	// arrived takes an anonymous socket off the list of those that may be dropped.
+	arrived func()
 
 	replies []*reply
 	// queued is the size of the frames whose replies wait, and attaching the cursors that they hold.
@@ -79,11 +85,13 @@ func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
 	offered := strings.Fields(strings.ReplaceAll(strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), " "), ",", " "))
 	speaks := len(offered) == 0 || slices.Contains(offered, protocol.Subprotocol)
 	s := &socket{g: g, who: who, trace: strings.Clone(traceparent(r))}
-	s.room.L = &s.mu
+	s.room.L, s.wire.onRead = &s.mu, func(size int) { s.pace(0, size) }
 	var err error
 	s.ws, err = websocket.Accept(hijacker{w, &s.wire}, r, &websocket.AcceptOptions{
 		Subprotocols:       append([]string{protocol.Subprotocol}, offered...),
 		InsecureSkipVerify: true, // guard has checked the origin
+		OnPingReceived:     func(context.Context, []byte) bool { s.pace(1, 0); return true },
+		OnPongReceived:     func(context.Context, []byte) { s.pace(1, 0) },
 	})
 	if err != nil {
 		g.quotas.close(who)
@@ -127,17 +135,27 @@ func (s *socket) admit(who *Principal) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.who = who
-	if s.expiry != nil {
-		s.expiry.Stop()
-	}
+	s.intake.Store(s.g.quotas.intake(who))
+	s.stopWaiting()
 	limit := s.g.rt.Limits().FrameBytes
 	if who == nil {
-		limit = protocol.AnonymousFrameBytes
+		limit, s.arrived = protocol.AnonymousFrameBytes, s.g.quotas.expect(s.abort)
 		s.expiry = time.AfterFunc(s.g.cfg.Limits.AuthTimeout, func() { s.close(protocol.CloseUnauthorized, "no token came in time") })
 	} else if !who.Expires.IsZero() {
 		s.expiry = time.AfterFunc(time.Until(who.Expires), func() { s.close(protocol.CloseUnauthorized, "the token has expired") })
 	}
 	s.ws.SetReadLimit(int64(limit))
+}
+
+// stopWaiting ends the wait for a token, or for its expiry. The mutex is held.
+func (s *socket) stopWaiting() {
+	if s.expiry != nil {
+		s.expiry.Stop()
+	}
+	if s.arrived != nil {
+		s.arrived()
+		s.arrived = nil
+	}
 }
 
 // close sends nothing more but a close frame. It does not wait.
@@ -190,9 +208,7 @@ func (s *socket) end() {
 func (s *socket) release() {
 	s.mu.Lock()
 	subs, replies, who := s.subs, s.replies, s.who
-	if s.expiry != nil {
-		s.expiry.Stop()
-	}
+	s.stopWaiting()
 	s.mu.Unlock()
 	for _, sub := range subs {
 		sub.cursor.Close()

@@ -3,6 +3,7 @@ package gateway
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/coder/websocket"
@@ -16,16 +17,29 @@ const (
 	aheadBytes  = 1 << 20
 )
 
+// headCost is what a ping counts for, in bytes of intake, for each session in its pong.
+const headCost = 32
+
 // read takes one frame, and hands over to a new goroutine for the next. Decoding
 // grows a stack that an idle socket would otherwise keep.
 func (s *socket) read() {
-	kind, data, err := s.ws.Read(context.Background())
+	var data []byte
+	kind, frame, err := s.ws.Reader(context.Background())
+	if err == nil {
+		data, err = s.intake.Load().readAll(context.Background(), frame, s.g.cfg.Limits.BodyTimeout, s.abort)
+		s.pace(1, 0)
+	}
+	if errors.Is(err, websocket.ErrMessageTooBig) {
+		s.g.cfg.Observer.refused(&protocol.Error{Code: protocol.TooLarge})
+	}
 	if err == nil && s.take(kind, data) {
 		go s.read()
 	} else {
 		s.end()
 	}
 }
+
+func (s *socket) pace(frames, size int) { s.intake.Load().pace(s.g.ctx, frames, size) }
 
 // take queues a frame's reply and sees to its answer. It reports whether the socket is still open.
 func (s *socket) take(kind websocket.MessageType, data []byte) bool {
@@ -46,6 +60,10 @@ func (s *socket) take(kind websocket.MessageType, data []byte) bool {
 	case err != nil:
 		s.answer(r, protocol.Refusal(err))
 	case frame.Type == protocol.Ping:
+		s.mu.Lock()
+		heads := len(s.subs)
+		s.mu.Unlock()
+		s.pace(0, heads*headCost)
 		s.answer(r, protocol.Answer{Type: "pong"})
 	case frame.Type == protocol.Auth:
 		return s.authenticate(r, who, frame.Token)

@@ -170,6 +170,7 @@ func (s *socket) replace(sessionID string, sub *subscription) {
 // drop ends a subscription, and tells the client why.
 func (s *socket) drop(sub *subscription, err *protocol.Error) int {
 	s.replace(sub.sessionID, nil)
+	s.g.cfg.Observer.refused(err)
 	answer := protocol.Refusal(err)
 	answer.SessionID = sub.sessionID
 	return s.send(answer)

@@ -59,6 +59,9 @@ func (g *Gateway) serveEvents(w http.ResponseWriter, r *http.Request, who *Princ
 		return nil
 	}
 	if err := s.follow(r, who); err != nil {
+		if err.Code == protocol.Internal {
+			g.cfg.Observer.refused(err)
+		}
 		answer = protocol.Refusal(err)
 		answer.SessionID = frame.SessionID
 		s.send(fmt.Appendf(nil, "event: session-error\ndata: %s\n\n", protocol.AppendJSON(nil, answer)))

@@ -36,6 +36,8 @@ type wire struct {
 	net.Conn
 	// early is what the HTTP server had read past the handshake.
 	early []byte
+	// onRead may hold up the reader.
+	onRead func(size int)
 	// quiet counts the sweeps since the peer was heard, and stuck those since a write began, plus one.
 	quiet, stuck atomic.Int32
 
@@ -54,6 +56,7 @@ func (w *wire) Read(p []byte) (n int, err error) {
 	}
 	n, err = w.Conn.Read(p)
 	w.quiet.Store(0)
+	w.onRead(n)
 	return n, err
 }
 

@@ -89,7 +89,7 @@ func (c *serveCmd) serve(ctx context.Context, listener net.Listener, cfg gateway
 	}
 	server := &http.Server{
 		Handler: gw, ReadHeaderTimeout: c.Limits.HeaderTimeout, IdleTimeout: 2 * time.Minute,
-		MaxHeaderBytes: 64 << 10, ErrorLog: stdlog.New(cfg.Log, "", 0),
+		MaxHeaderBytes: 64 << 10, ErrorLog: stdlog.New(cfg.Log, "", 0), ConnState: boundIdle(c.Limits.MaxIdleConnections),
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
@@ -126,7 +126,7 @@ func listen(address string, mayBePublic bool) (net.Listener, error) {
 		return nil, fmt.Errorf("--listen %s is open to other machines, and there is no auth; set HOLDFAST_JWT_SECRET or --jwks-url, or pass --insecure", address)
 	}
 	// The gateway probes its own links, so the kernel's keep-alive would only cost system calls.
-	listener, err := (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", addr.String())
+	listener, err := (&net.ListenConfig{KeepAlive: -1, Control: boundUnsent}).Listen(context.Background(), "tcp", addr.String())
 	if err != nil {
 		return nil, fmt.Errorf("%w; stop what uses that address, or pass another --listen", err)
 	}
