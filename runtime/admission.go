@@ -13,6 +13,23 @@ type admission struct {
 	byUser map[string]int
 }
 
+// allowance is part of a command that may set a run going.
+type allowance struct {
+	// overLimit, if set, refuses the command if it would add to the runs that execute.
+	overLimit *protocol.Error
+}
+
+// admit holds a place among the runs for a command, until done has its answer.
+func (rt *Runtime) admit(user string, a *allowance, done func(protocol.Answer)) func(protocol.Answer) {
+	if a.overLimit = rt.admission.reserve(user, &rt.cfg); a.overLimit != nil {
+		return done
+	}
+	return func(answer protocol.Answer) {
+		rt.admission.add(user, -1)
+		done(answer)
+	}
+}
+
 func (a *admission) add(user string, n int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()

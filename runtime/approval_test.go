@@ -115,3 +115,15 @@ func TestASchemaReadsNoFile(t *testing.T) {
 	first.say("")
 	require.Equal(t, "agent_error", lastData(s.Until(Ended("r1"))).Code)
 }
+
+func TestRunsParkedOnApprovalsCannotPassTheLimitOnRuns(t *testing.T) {
+	agent, parked := startPuppet(t, runtime.Config{MaxRunsPerUser: 1, Tools: []runtime.Tool{counted("write", true, new(counter))}})
+	parked.Prompt("r1", "go")
+	agent.next().call("write")
+	answer := approveFrame(awaitApproval(parked), true)
+	other := Open(t, parked.Runtime, "b")
+	other.Prompt("r1", "go")
+	refused(t, parked, answer, protocol.RateLimited)
+	other.Do(cancelFrame("r1"))
+	parked.Do(answer)
+}

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"sync"
 
 	"github.com/klauspost/compress/zstd"
 )
@@ -24,10 +23,7 @@ const (
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
-	unzstd     = sync.OnceValue(func() *zstd.Decoder {
-		dec, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxUnpacked)) // fails only for a bad option
-		return dec
-	})
+	unzstd, _  = zstd.NewReader(nil, zstd.WithDecoderMaxMemory(maxUnpacked)) // fails only for a bad option
 )
 
 // appendBlockData appends the Data of a block that starts at seq first.
@@ -64,7 +60,7 @@ func unpack(b Block) ([]byte, error) {
 	case codecPlain:
 	case codecZstd:
 		var err error
-		if events, err = unzstd().DecodeAll(events, nil); err != nil {
+		if events, err = unzstd.DecodeAll(events, nil); err != nil {
 			return nil, damaged("cannot be decompressed")
 		}
 	default:

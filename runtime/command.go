@@ -27,11 +27,16 @@ func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
 	case cmd.Session.Space == "" || !protocol.ValidID(cmd.Session.ID):
 		done(refuse(protocol.BadFrame, "a session needs a space and a valid sessionId"))
 	case f.Type == protocol.Prompt:
-		rt.submitPrompt(cmd, done)
+		if f.RunID == "" {
+			f.RunID = "r" + strings.ToLower(rand.Text()[:15])
+		}
+		p := &prompt{Command: cmd, digest: sha256.Sum256([]byte(f.Text))}
+		rt.submit(cmd.Session, p, rt.admit(cmd.User, &p.allowance, done))
 	case f.Type == protocol.Cancel:
 		rt.submit(cmd.Session, cancel{f.RunID}, done)
 	case f.Type == protocol.Approve && f.Approved != nil:
-		rt.submit(cmd.Session, &approve{cmd}, done)
+		a := &approve{Command: cmd}
+		rt.submit(cmd.Session, a, rt.admit(cmd.User, &a.allowance, done))
 	default:
 		done(refuse(protocol.BadFrame, "expected a prompt, a cancel, or an approve with approved"))
 	}
@@ -41,20 +46,6 @@ func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
 // answer is "unavailable", and the command may still take effect.
 func (rt *Runtime) Do(ctx context.Context, cmd Command) protocol.Answer {
 	return await(ctx, func(done func(protocol.Answer)) { rt.Submit(cmd, done) })
-}
-
-func (rt *Runtime) submitPrompt(cmd Command, done func(protocol.Answer)) {
-	if cmd.Frame.RunID == "" {
-		cmd.Frame.RunID = "r" + strings.ToLower(rand.Text()[:15])
-	}
-	p := &prompt{Command: cmd, digest: sha256.Sum256([]byte(cmd.Frame.Text))}
-	p.overLimit = rt.admission.reserve(cmd.User, &rt.cfg)
-	rt.submit(cmd.Session, p, func(answer protocol.Answer) {
-		if p.overLimit == nil {
-			rt.admission.add(cmd.User, -1)
-		}
-		done(answer)
-	})
 }
 
 // submit sends an action to the next commit. done may be nil.

@@ -142,6 +142,9 @@ func (c *committer) decideAll(ctx context.Context, tx Tx, jobs []*job) error {
 	for _, j := range jobs {
 		if j.Err == nil && (j.storedState == nil || !bytes.Equal(j.Record.State, j.stored.State)) {
 			j.storedState, j.Err = decodeState(&j.Record)
+			if _, erases := j.inputs[0].action.(erase); erases && j.Err != nil {
+				j.storedState, j.Err = &state{}, nil // a damaged session can still be deleted
+			}
 		}
 		if j.stored = j.Record; !j.stored.Exists() {
 			j.fresh = newLogID(c.world.now)

@@ -28,8 +28,8 @@ type Config struct {
 	ToolTimeout time.Duration
 	// ApprovalTimeout is how long an approval waits. The default is 24 hours.
 	ApprovalTimeout time.Duration
-	// MaxRuns and MaxRunsPerUser refuse a prompt that would start a run while that
-	// many execute on this instance. The default is no limit.
+	// MaxRuns and MaxRunsPerUser refuse a prompt or an approval's answer that would set
+	// a run going while that many execute on this instance. The default is no limit.
 	MaxRuns, MaxRunsPerUser int
 	// Retention removes runs that ended this long ago. The default keeps all.
 	Retention time.Duration
@@ -42,7 +42,8 @@ type Config struct {
 	Tracer   Tracer
 }
 
-func (c Config) withDefaults() Config {
+// WithDefaults gives c with the default in each zero field that has one.
+func (c Config) WithDefaults() Config {
 	c.AgentName = cmp.Or(c.AgentName, "custom")
 	c.MaxSteps = cmp.Or(c.MaxSteps, 100)
 	c.StepTimeout = cmp.Or(c.StepTimeout, time.Hour)

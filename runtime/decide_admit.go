@@ -13,8 +13,7 @@ import (
 type prompt struct {
 	Command
 	digest [sha256.Size]byte
-	// overLimit refuses the prompt if it would add to the runs that execute.
-	overLimit *protocol.Error
+	allowance
 }
 
 func (p *prompt) apply(d *decision) protocol.Answer {

@@ -30,7 +30,10 @@ func (d *decision) openApproval(q Question, callID string) {
 }
 
 // approve answers an approval. The first answer stands.
-type approve struct{ Command }
+type approve struct {
+	Command
+	allowance
+}
 
 func (a *approve) apply(d *decision) protocol.Answer {
 	f := &a.Frame
@@ -44,6 +47,9 @@ func (a *approve) apply(d *decision) protocol.Answer {
 	}
 	if i < 0 {
 		return protocol.Answer{Type: "ack", Outcome: entry.Outcome}
+	}
+	if d.state.Lease.Term == 0 && a.overLimit != nil {
+		return protocol.Refusal(a.overLimit)
 	}
 	data := protocol.Data{Outcome: protocol.Denied, By: a.User, Reason: f.Reason}
 	if *f.Approved {

@@ -108,7 +108,7 @@ func (m *machine) command(t *rapid.T) input {
 				id = e.Data.ApprovalID
 			}
 		}
-		in.action = &approve{Command{User: "u", Frame: protocol.Frame{ApprovalID: id, Approved: new(rapid.Bool().Draw(t, "yes"))}}}
+		in.action = &approve{Command: Command{User: "u", Frame: protocol.Frame{ApprovalID: id, Approved: new(rapid.Bool().Draw(t, "yes"))}}}
 	default:
 		in.action = &prompt{digest: sha256.Sum256([]byte(runID)), Command: Command{User: "u", Frame: protocol.Frame{
 			RunID: runID, Text: runID,
@@ -167,7 +167,7 @@ func (m *machine) restart() {
 }
 
 func TestDecideKeepsItsInvariantsUnderAnyInputsAndCrashes(t *testing.T) {
-	cfg := Config{MaxSteps: 6, ApprovalTimeout: time.Minute, Limits: protocol.Limits{QueuedPrompts: 3}}.withDefaults()
+	cfg := Config{MaxSteps: 6, ApprovalTimeout: time.Minute, Limits: protocol.Limits{QueuedPrompts: 3}}.WithDefaults()
 	rapid.Check(t, func(t *rapid.T) {
 		m := &machine{entries: map[string][]byte{}, acked: map[string]int64{}, starts: map[string]int64{}}
 		m.world = situation{cfg: &cfg, now: 1_000_000, shared: rapid.Bool().Draw(t, "shared")}

@@ -52,7 +52,7 @@ func interruption(l Listed) *job {
 
 // decideApart decides as a runtime would, but with nothing that acts on the outcome.
 func decideApart(ctx context.Context, tx Tx, jobs []*job) error {
-	return (&committer{Runtime: &Runtime{cfg: Config{}.withDefaults()}}).decideAll(ctx, tx, jobs)
+	return (&committer{Runtime: &Runtime{cfg: Config{}.WithDefaults()}}).decideAll(ctx, tx, jobs)
 }
 
 // rehearsal is a Tx for a decision that is never committed.

@@ -53,7 +53,7 @@ func Start(cfg Config) (*Runtime, error) {
 		names[tool.Name] = true
 	}
 	rt := &Runtime{
-		cfg: cfg.withDefaults(), id: rand.Text()[:12],
+		cfg: cfg.WithDefaults(), id: rand.Text()[:12],
 		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		sessions: map[Key]*session{}, schedule: newSchedule(), stopped: make(chan struct{}),
 		admission: admission{byUser: map[string]int{}},

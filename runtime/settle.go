@@ -58,7 +58,12 @@ func (c *committer) settle(j *job, err error) int {
 func (c *committer) putBack(j *job, err error) {
 	s := j.session
 	locked := errors.Is(err, ErrLocked)
-	damaged := errors.Is(j.Err, ErrDamaged)
+	// A damaged entry may be one that only a command asked for, so outputs get a try without commands.
+	blameless := j.damage != nil && slices.ContainsFunc(j.inputs, func(in input) bool { return in.action != nil })
+	damaged := errors.Is(j.Err, ErrDamaged) && !blameless
+	if damaged && s.exec != nil {
+		s.exec.halt() // but it stays the session's, so that nothing of it is begun again
+	}
 	var kept []input
 	for _, in := range j.inputs {
 		in.tries++
@@ -68,9 +73,6 @@ func (c *committer) putBack(j *job, err error) {
 		} else if in.done != nil {
 			in.done(protocol.Refusal(c.refusal(s.key, err)))
 		}
-	}
-	if damaged && s.exec != nil {
-		s.exec.halt() // but it stays the session's, so that nothing of it is begun again
 	}
 	s.pending = slices.Concat(kept, s.pending)
 	if len(kept) == 0 || s.urgent {

@@ -73,7 +73,7 @@ func (v logView) read(ctx context.Context, from, to int64) ([]byte, error) {
 // up to a hole or damage. Damage is an error only if nothing comes before it.
 func joinBlocks(blocks []Block, from, to int64) (events []byte, err error) {
 	for _, b := range blocks {
-		if b.First > from || b.Last < from || len(events) >= blockBytes {
+		if b.First > from || b.Last < from || len(events) >= blockBytes/2 {
 			break
 		}
 		part, err := clip(b, from, to)
