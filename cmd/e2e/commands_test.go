@@ -7,8 +7,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -56,14 +54,12 @@ func TestABadFrameGetsItsErrorLeavesTheSocketOpenAndAddsNothing(t *testing.T) {
 	t.Parallel()
 	server := testkit.Serve(t, nil)
 	socket := server.Dial()
-	data, err := os.ReadFile(filepath.Join(testkit.Root(), "protocol/vectors/frames.json"))
-	require.NoError(t, err)
 	var vectors []struct {
 		Frame json.RawMessage
 		Raw   string
 		Error *struct{ Code, Field string }
 	}
-	require.NoError(t, json.Unmarshal(data, &vectors))
+	readJSON(t, "protocol/vectors/frames.json", &vectors)
 	for _, v := range vectors {
 		if v.Error != nil {
 			socket.Send(" \r\n")

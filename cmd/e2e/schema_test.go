@@ -1,0 +1,127 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit"
+	"github.com/holdfast-gateway/holdfast/protocol"
+	rtest "github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/stretchr/testify/require"
+)
+
+func readJSON(t *testing.T, path string, into any) {
+	data, err := os.ReadFile(filepath.Join(testkit.Root(), path))
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(data, into))
+}
+
+// schemaAt gives a function that validates JSON against a place in a file of docs/.
+func schemaAt(t *testing.T, place string) func(string) error {
+	schema, err := jsonschema.NewCompiler().Compile(filepath.Join(testkit.Root(), "docs") + "/" + place)
+	require.NoError(t, err)
+	return func(data string) error {
+		value, err := jsonschema.UnmarshalJSON(strings.NewReader(data))
+		if err != nil {
+			return err
+		}
+		return schema.Validate(value)
+	}
+}
+
+func TestTheSchemaAgreesWithTheVectors(t *testing.T) {
+	t.Parallel()
+	for file, def := range map[string]string{"frames": "clientFrame", "events": "event"} {
+		validate := schemaAt(t, "protocol.schema.json#/$defs/"+def)
+		var vectors []struct {
+			Name         string
+			Frame, Event json.RawMessage
+			Error        *protocol.Error
+			Invalid      bool
+		}
+		readJSON(t, "protocol/vectors/"+file+".json", &vectors)
+		for _, v := range vectors {
+			if data := string(v.Frame) + string(v.Event); data != "" {
+				err := validate(data)
+				require.Equal(t, v.Invalid || v.Error != nil && v.Error.Code == protocol.BadFrame, err != nil, "%s: %v", v.Name, err)
+			}
+		}
+	}
+}
+
+func TestTheServersFramesSatisfyTheSchema(t *testing.T) {
+	t.Parallel()
+	validate := schemaAt(t, "protocol.schema.json#/$defs/serverFrame")
+	socket := testkit.Serve(t, nil).Dial()
+	for _, frame := range []any{
+		resumeOf("a", 5), `{"type":"ping","id":"1"}`, `{"type":"auth","token":"x"}`, `{"nonsense":1}`,
+		promptOf("a", "r1", "/plan"), promptOf("a", "r2", "/fail"), promptOf("a", "r3", "/approve"),
+		`{"type":"history","sessionId":"a","before":3}`, `{"type":"leave","sessionId":"b"}`,
+	} {
+		socket.Send(frame)
+	}
+	types := map[string]bool{}
+	for len(rtest.All(socket.Events, protocol.RunCancelled)) == 0 {
+		frame := socket.Next()
+		require.NoError(t, validate(frame.Raw), frame.Raw)
+		if types[frame.Type] = true; strings.Contains(frame.Raw, protocol.ApprovalRequested) {
+			socket.Send(`{"type":"cancel","sessionId":"a"}`)
+		}
+	}
+	require.Len(t, types, 5)
+}
+
+func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
+	t.Parallel()
+	server := testkit.Serve(t, nil)
+	socket := server.Dial()
+	socket.Do(promptOf("a", "r1", "/approve"))
+	approval := rtest.All(socket.Until(rtest.Is(protocol.ApprovalRequested)), protocol.ApprovalRequested)[0].ApprovalID
+	var spec struct {
+		Paths map[string]map[string]json.RawMessage
+	}
+	readJSON(t, "docs/openapi.json", &spec)
+	untried := map[string]bool{}
+	for path, methods := range spec.Paths {
+		for method := range methods {
+			untried[method+" "+path] = true
+		}
+		delete(untried, "parameters "+path)
+	}
+
+	const session = "/api/sessions/{id}"
+	for _, c := range []struct{ method, path, query, body string }{
+		{"get", "/api/hello", "", ""},
+		{"post", session + "/approve", "", fmt.Sprintf(`{"approvalId":%q,"approved":false,"reason":"no"}`, approval)},
+		{"post", session + "/prompt", "", `{"text":"hi","runId":"r2","ifBusy":"queue","context":{}}`},
+		{"post", session + "/cancel", "", `{"runId":"r2"}`},
+		{"get", session + "/history", "?before=99&limit=1&compact=true", ""},
+		{"get", "/api/sessions", "?limit=1", ""},
+		{"patch", session, "", `{"title":"Named"}`},
+		{"get", session, "", ""},
+		{"delete", session, "", ""},
+		{"get", "/healthz", "", ""},
+		{"get", "/readyz", "", ""},
+	} {
+		operation := "openapi.json#/paths/" + strings.ReplaceAll(c.path, "/", "~1") + "/" + c.method
+		if c.body != "" {
+			require.NoError(t, schemaAt(t, operation+"/requestBody/content/application~1json/schema")(c.body))
+		}
+		status, body := server.Do(strings.ToUpper(c.method), strings.Replace(c.path, "{id}", "a", 1)+c.query, c.body)
+		require.Contains(t, string(spec.Paths[c.path][c.method]), fmt.Sprintf(`"%d"`, status), body)
+		if strings.HasPrefix(c.path, "/api") && c.method != "delete" {
+			require.NoError(t, schemaAt(t, fmt.Sprintf("%s/responses/%d/content/application~1json/schema", operation, status))(body))
+		}
+		delete(untried, c.method+" "+c.path)
+	}
+	first, _ := server.Stream("/api/sessions/a/events?after=-1&afterTime=0&window=1&compact=true").Next()
+	require.NoError(t, schemaAt(t, "protocol.schema.json#/$defs/ack")(first.Data))
+	require.Equal(t, map[string]bool{"get " + session + "/events": true}, untried)
+	_, refusal := server.Do("GET", "/api/sessions/a", "")
+	require.NoError(t, schemaAt(t, "openapi.json#/components/responses/error/content/application~1json/schema")(refusal))
+}
