@@ -1,3 +1,64 @@
-.PHONY: build
+# Needs Go. "test", "lint" and "dist" also need Node; CONTRIBUTING.md has the whole list.
+
+GOLANGCI  := github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+# Releases, end-to-end tests and the benchmark all use this build. With cgo, Pebble would turn to C.
+GO_BUILD  := CGO_ENABLED=0 go build
+MODULES   := clientjs/node_modules/.package-lock.json
+# The end-to-end tests that run a second time, against a server with the race detector.
+RACE_E2E  := Flap|Readers|Resume|Socket|SIGTERM|Silent
+
+.PHONY: build test test-live test-install lint bench dist tools clean
+
 build:
-	CGO_ENABLED=0 go build -o bin/holdfast ./cmd/holdfast
+	$(GO_BUILD) -o bin/holdfast ./cmd/holdfast
+
+test: tools $(MODULES) build
+	go test -race $$(go list ./... | grep -v /cmd/e2e)
+	go test -race -count=1 -parallel=4 ./cmd/e2e
+	go build -race -o bin/holdfast-race ./cmd/holdfast
+	GORACE='halt_on_error=1 atexit_sleep_ms=0' HOLDFAST_TEST_BINARY=$(CURDIR)/bin/holdfast-race \
+		go test -race -count=1 -parallel=4 -run '$(RACE_E2E)' -skip Postgres ./cmd/e2e
+	cd clientjs && npm test
+
+# A real model and a real Python agent. The first run downloads about 1 GB.
+test-live: build
+	cmd/e2e/live/run.sh
+
+# Each way to install, tried outside the checkout. It takes what is committed.
+test-install: dist
+	go test -tags install -count=1 -timeout=30m -run Install -v ./cmd/e2e
+	cd clientjs && npm run test:pack
+
+lint: bin/golangci-lint $(MODULES)
+	bin/golangci-lint run --build-tags live,install ./...
+	cd cmd/bench && ../../bin/golangci-lint run ./... && CGO_ENABLED=0 go test ./...
+	go mod tidy -diff
+	cd clientjs && npm run build:lib && npm run lint && npm run check:console
+
+bench: build
+	$(GO_BUILD) -C cmd/bench -o ../../bin/bench .
+	bin/bench --server bin/holdfast --chart docs/bench.svg $(ARGS)
+
+dist: $(MODULES)
+	rm -rf dist && mkdir dist
+	set -e; for platform in $(PLATFORMS); do \
+		os=$${platform%/*} arch=$${platform#*/}; name=holdfast-$$os-$$arch; \
+		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -trimpath -buildvcs=true -ldflags='-s -w' -o dist/$$name/ ./cmd/holdfast; \
+		cp LICENSE README.md dist/$$name; \
+		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
+	done
+	cd clientjs && npm pack --silent --pack-destination ../dist
+	cd dist && shasum -a 256 *.tar.gz *.tgz > SHA256SUMS
+
+tools:
+	@.ci/check-tools
+
+$(MODULES): clientjs/package-lock.json
+	cd clientjs && npm ci --no-audit --no-fund
+
+bin/golangci-lint:
+	GOBIN=$(CURDIR)/bin go install $(GOLANGCI)
+
+clean:
+	rm -rf bin dist clientjs/dist
