@@ -34,6 +34,9 @@ func TestPostgres(t *testing.T) {
 		"all waits while the database is away, and goes on": pgDatabaseAway,
 		"a prompt whose commit's reply is lost runs once":   pgLostReply,
 		"a wrong password gives one line without it":        pgWrongPassword,
+		"readers of a session share one fetch":              pgSharedFetch,
+		"an import keeps each cursor valid":                 pgMoving,
+		"a restored dump interrupts its runs, and goes on":  func(t *testing.T, database string) { pgDumpAndRestore(t, database, server.Database(t)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -139,6 +142,22 @@ func pgOneRunID(t *testing.T, database string) {
 		history := sockets[1].Do(protocol.Frame{Type: protocol.History, SessionID: fmt.Sprint("s", n), Before: new(int64(1000))})
 		require.Len(t, runtimetest.All(testkit.Decode(t, history.Events), protocol.RunStarted), 3)
 	}
+}
+
+func pgSharedFetch(t *testing.T, database string) {
+	link := pgtest.NewLink(t, database)
+	owner, other := pgServe(t, database), pgServe(t, link.URL)
+	var readers []*testkit.Socket
+	for range 50 {
+		readers = append(readers, pgAttach(other))
+	}
+	before := link.Statements()
+	owner.Dial().Do(pgPrompt("r1", "/stream 40 50"))
+	for _, reader := range readers {
+		require.Equal(t, 40, pgTokens(t, pgEnded(t, reader, "r1")))
+	}
+	// A commit costs two statements, and polls a few each second. A fetch for each reader would make 2,000.
+	require.InDelta(t, 250, link.Statements()-before, 248)
 }
 
 func pgHardText(t *testing.T, database string) {
@@ -290,7 +309,7 @@ func pgWrongPassword(t *testing.T, database string) {
 	wrong, err := url.Parse(database)
 	require.NoError(t, err)
 	wrong.User = url.UserPassword("nobody", "hunter2")
-	stdout, stderr, code := testkit.Run(t, []string{"HOLDFAST_STORE=" + wrong.String()}, "serve", "--listen", "127.0.0.1:0")
+	stdout, stderr, code := testkit.Run(t, []string{"HOLDFAST_STORE=" + wrong.String()}, "serve", "--listen", "127.0.0.1:0", "--max-sockets", "10")
 	require.NotZero(t, code)
 	require.Regexp(t, `^[^\n]*store postgres://nobody@[^\n]*check the user[^\n]*\n$`, stdout+stderr)
 	require.NotContains(t, stderr, "hunter2")

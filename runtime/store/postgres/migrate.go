@@ -18,20 +18,24 @@ var migrations embed.FS
 // Advisory locks are pairs of numbers. The first is ours; the second is one of
 // these, or a bucket of sessions that do not exist yet.
 const (
-	lockClass     = 0x486f6c64 // "Hold"
-	lockMigration = createBuckets
-	lockUpdating  = createBuckets + 1
+	lockClass    = 0x486f6c64 // "Hold"
+	lockStart    = createBuckets
+	lockUpdating = createBuckets + 1
 )
 
+// alone calls do while no other instance starts. It is one transaction, so a
+// crash leaves no half schema, and a pooler cannot split it.
+func alone(ctx context.Context, conn *pgx.Conn, do func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: fmt.Sprintf(`
+		BEGIN ISOLATION LEVEL READ COMMITTED;
+		SELECT set_config('idle_in_transaction_session_timeout', '1min', true), pg_advisory_xact_lock(%d, %d)`, lockClass, lockStart)}, do)
+}
+
 // prepare brings the schema to this version's format, and checks that it can be used.
-// It is one transaction, so a crash leaves no half schema, and a pooler cannot split it.
 func (s *Store) prepare(ctx context.Context, conn *pgx.Conn) error {
-	return pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+	return alone(ctx, conn, func(tx pgx.Tx) error {
 		var readOnly, fsync bool
-		err := tx.QueryRow(ctx, `
-			SELECT current_setting('transaction_read_only')::bool, current_setting('fsync')::bool,
-				set_config('idle_in_transaction_session_timeout', '10s', true), pg_advisory_xact_lock($1, $2)`,
-			lockClass, lockMigration).Scan(&readOnly, &fsync, nil, nil)
+		err := tx.QueryRow(ctx, `SELECT current_setting('transaction_read_only')::bool, current_setting('fsync')::bool`).Scan(&readOnly, &fsync)
 		if err != nil {
 			return err
 		}
@@ -97,4 +101,23 @@ func checkRights(ctx context.Context, tx pgx.Tx) error {
 		return advice("cannot be written by this user; grant it " + *missing)
 	}
 	return err
+}
+
+// adoptCopy ends the unfinished runs of a restored dump, once. The original may
+// have gone on with them, so their tools could otherwise run a second time.
+func (s *Store) adoptCopy(ctx context.Context, conn *pgx.Conn) error {
+	return alone(ctx, conn, func(tx pgx.Tx) error {
+		var copied bool
+		err := tx.QueryRow(ctx, `SELECT attnum = 1 FROM pg_attribute WHERE attrelid = 'holdfast.original'::regclass AND attname = 'mark'`).Scan(&copied)
+		if err != nil || !copied {
+			return err
+		}
+		if _, err := tx.Exec(ctx, `ALTER TABLE holdfast.original DROP mark, ADD mark boolean`); err != nil {
+			return err
+		}
+		done, err := runtime.Interrupt(ctx, s)
+		s.opts.Log.Info().Int64("interrupted", done.Interrupted).Errs("failures", done.Failures).
+			Msg("the store was restored from a dump, so its unfinished runs end")
+		return err
+	})
 }

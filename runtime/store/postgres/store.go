@@ -63,21 +63,26 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{opts: opts}
-	if err := s.connect(ctx, config); err != nil {
+	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
+	if err != nil {
 		return nil, explain(config, err)
 	}
-	s.reader = reader{s.reads}
-	s.notifier.start(s.writes, rand.Text())
+	defer func() { _ = conn.Close(ctx) }()
+	s := &Store{opts: opts}
+	if err := s.start(ctx, conn, config); err != nil {
+		return nil, explain(config, err)
+	}
+	if !opts.ReadOnly {
+		if err := s.adoptCopy(ctx, conn); err != nil {
+			_ = s.Close()
+			return nil, explain(config, err)
+		}
+	}
 	return s, nil
 }
 
-func (s *Store) connect(ctx context.Context, config *pgxpool.Config) error {
-	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close(ctx) }()
+// start prepares the database through conn, and then makes the pools.
+func (s *Store) start(ctx context.Context, conn *pgx.Conn, config *pgxpool.Config) (err error) {
 	if err := s.prepare(ctx, conn); err != nil {
 		return err
 	}
@@ -101,8 +106,11 @@ func (s *Store) connect(ctx context.Context, config *pgxpool.Config) error {
 	config.MaxConns, config.MinConns, config.MinIdleConns = 2, 0, 0
 	if s.writes, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
 		s.reads.Close()
+		return err
 	}
-	return err
+	s.reader = reader{s.reads}
+	s.notifier.start(s.writes, rand.Text())
+	return nil
 }
 
 // indexOnly gives the settings that leave the planner only the indexes, for the

@@ -3,6 +3,10 @@
 CREATE TABLE holdfast.format (version integer NOT NULL);
 INSERT INTO holdfast.format VALUES (0);
 
+-- A dump forgets dropped columns, so mark is this table's first column only in a restored copy.
+CREATE TABLE holdfast.original (dropped boolean, mark boolean);
+ALTER TABLE holdfast.original DROP dropped;
+
 -- One number for each transaction. It must not be cached, or it would not rise across connections.
 CREATE SEQUENCE holdfast.terms CACHE 1;
 
