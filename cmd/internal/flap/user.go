@@ -84,11 +84,12 @@ func (u *user) stay(began time.Time, socket bool) error {
 		case <-u.link.Broken:
 			return errors.Join(errRetry, u.link.Err())
 		case m := <-u.link.Messages:
+			live := u.caughtUp() && !stalled
 			if err := u.receive(m); err != nil {
 				return err
 			}
 			if m.Type == "events" {
-				u.tally.delivered(m.Events, resumed && !stalled && u.caughtUp())
+				u.tally.delivered(m.Events, live)
 			}
 			if !resumed && u.caughtUp() {
 				resumed = true
