@@ -4,12 +4,15 @@ import { aliases } from './scripts/aliases.js'
 export default defineConfig({
   resolve: { alias: aliases },
   test: {
-    include: ['test/**/*.test.{js,jsx}'],
     // Deadlines are generous: they end a test that hangs, and measure nothing.
     testTimeout: 90_000,
     hookTimeout: 60_000,
-    expect: { poll: { timeout: 30_000, interval: 20 } },
-    maxWorkers: 3,
-    maxConcurrency: 8,
+    expect: { poll: { timeout: 30_000, interval: 50 } },
+    maxWorkers: 2,
+    projects: [
+      // These mostly wait, so many can run at once. Pages take a core each.
+      { extends: true, test: { name: 'node', include: ['test/*.test.{js,jsx}'], maxConcurrency: 8 } },
+      { extends: true, test: { name: 'browser', include: ['test/browser/*.test.js'], maxConcurrency: 3 } },
+    ],
   },
 })

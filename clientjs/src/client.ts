@@ -63,10 +63,10 @@ export function createClient(options: ClientOptions): Client {
   }
 
   const host: LinkHost = {
+    ...options,
     base: () => baseOf(options),
     renewable: typeof token === 'function',
     heartbeatMs: options.heartbeatMs ?? 15_000,
-    WebSocket: options.WebSocket,
     async token(refresh) {
       const value = await tokenOf(options, refresh)
       const claims = claimsOf(value)

@@ -1,5 +1,6 @@
 import { HoldfastError, refusal, tokenRequired, unreachable } from './errors.js'
 import type { Attempt } from './links/dialer.js'
+import type { LinkHost } from './links/link.js'
 import type { Hello } from './protocol.js'
 
 /** A session's path below `api/`. Even escaped, an id such as `..` would name another route. */
@@ -17,9 +18,15 @@ export function sessionPath(sessionId: string): string {
 export const query = (fields: object) => `?${new URLSearchParams(JSON.parse(JSON.stringify(fields)))}`
 
 /** Makes a request below `api/`. Anything but a success is thrown as a HoldfastError. */
-export async function request(base: string, token: string | undefined, path: string, init?: RequestInit) {
+export async function request(
+  host: Pick<LinkHost, 'base' | 'fetch'>,
+  token: string | undefined,
+  path: string,
+  init?: RequestInit,
+) {
+  const base = host.base()
   const headers: HeadersInit = token ? { authorization: `Bearer ${token}` } : {}
-  const response = await fetch(`${base}api/${path}`, { ...init, headers }).catch(() => {
+  const response = await (host.fetch ?? fetch)(`${base}api/${path}`, { ...init, headers }).catch(() => {
     throw unreachable(base)
   })
   if (response.ok) return response
@@ -32,8 +39,8 @@ export async function request(base: string, token: string | undefined, path: str
 }
 
 /** Asks the gateway who the attempt's token belongs to. */
-export async function greet(base: string, { token, signal }: Attempt): Promise<Hello> {
-  const hello: Hello = await (await request(base, token, 'hello', { signal })).json()
+export async function greet(host: LinkHost, { token, signal }: Attempt): Promise<Hello> {
+  const hello: Hello = await (await request(host, token, 'hello', { signal })).json()
   if (hello.auth === 'required') throw tokenRequired()
   return hello
 }

@@ -11,6 +11,8 @@ export interface GatewayOptions {
    * `refresh` tells it that a cached token will not do.
    */
   token?: string | ((need: { refresh: boolean }) => MaybeToken | Promise<MaybeToken>)
+  /** Makes the HTTP requests. Wrap the global one to add `credentials: 'include'` for a cookie login. */
+  fetch?(url: string, init: RequestInit): Promise<Response>
 }
 
 /** Checks the `url` option, and gives the gateway's root as an HTTP URL. */

@@ -15,9 +15,11 @@ export interface Sessions {
 
 /** Manages sessions. It takes the options of `createClient`, and needs no connection. */
 export function createSessions(options: GatewayOptions): Sessions {
+  const host = { base: () => baseOf(options), fetch: options.fetch }
+
   async function call(path: string, init?: RequestInit, refresh = false): Promise<never> {
     try {
-      const response = await request(baseOf(options), await tokenOf(options, refresh), path, init)
+      const response = await request(host, await tokenOf(options, refresh), path, init)
       return (response.status === 204 ? undefined : await response.json()) as never
     } catch (error) {
       const renewable = !refresh && typeof options.token === 'function'

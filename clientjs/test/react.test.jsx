@@ -18,6 +18,18 @@ const opening = numbered([
 const deltas = (count) =>
   numbered(Array(count).fill(['message.assistant.delta', { messageId: 'm', text: 'x' }]), 4)
 
+function Chat({ options, renders }) {
+  const session = useSession('s', options)
+  renders.push('chat')
+  return (
+    <div title={useSnapshot(session, (snapshot) => snapshot.connection)}>
+      <Nodes session={session} />
+    </div>
+  )
+}
+
+const Chart = ({ node }) => `[chart ${useState(node.value)[0]}]`
+
 function setUp(options) {
   const link = scriptedClient()
   const renders = []
@@ -33,19 +45,10 @@ function setUp(options) {
   slots.register('chat.node', { key: 'custom' }, (props) => (
     <Slot name="custom.view" slotKey={props.node.name} props={props} />
   ))
-  function Chat() {
-    const session = useSession('s', options)
-    renders.push('chat')
-    return (
-      <div title={useSnapshot(session, (snapshot) => snapshot.connection)}>
-        <Nodes session={session} />
-      </div>
-    )
-  }
   const app = (
     <StrictMode>
       <HoldfastProvider client={link.client} slots={slots}>
-        <Chat />
+        <Chat options={options} renders={renders} />
       </HoldfastProvider>
     </StrictMode>
   )
@@ -87,9 +90,7 @@ test('under StrictMode a session attaches once, and 5,000 deltas render only the
 
 test('a renderer can come, use hooks, throw and go while the page is up', async () => {
   const { slots, feed, shows } = await mount()
-  const dispose = slots.register('custom.view', { key: 'chart' }, function Chart({ node }) {
-    return `[chart ${useState(node.value)[0]}]`
-  })
+  const dispose = slots.register('custom.view', { key: 'chart' }, Chart)
   slots.register('chat.node', { key: 'message.assistant' }, ({ node }) => {
     if (node.text === 'x') throw new Error('a bug')
     return `(${node.text})`

@@ -220,10 +220,16 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
   it('a session is listed, renamed and deleted, and its readers start afresh', async (t) => {
     const { expect } = t
     const { session, until } = t.open()
-    const sessions = createSessions({ url: t.net.url, token: ({ refresh }) => (refresh ? t.token : 'stale') })
+    const fetch = vi.fn(globalThis.fetch)
+    const sessions = createSessions({
+      fetch,
+      url: t.net.url,
+      token: ({ refresh }) => (refresh ? t.token : 'stale'),
+    })
     const { epoch } = await until(ended((await session.prompt('/stream 2 0')).runId))
     await t.server.call('other/prompt', { text: '/stream 1 0' }, t.token)
     await sessions.rename('s', 'A title')
+    expect(fetch).toHaveBeenCalledTimes(2)
     const page = await sessions.list({ limit: 1 })
     const rest = await sessions.list({ cursor: page.next })
     expect([...page.sessions, ...rest.sessions].map((row) => row.sessionId).sort()).toEqual(['other', 's'])

@@ -3,8 +3,12 @@ import { randomId } from '../ids.js'
 import { lead, lifeLock, type Notice, type Request } from './leader.js'
 import type { LinkFactory, LinkHost } from './link.js'
 
-/** A leader that lets a ping go unanswered for this long is frozen, and loses its lock. */
-const patienceMs = 1_500
+const pingMs = 1_000
+/**
+ * A leader that misses this many pings in a row is frozen, and loses its lock. Pings are counted
+ * and not seconds, so that a follower which was itself asleep does not blame the leader.
+ */
+const maxMissed = 4
 
 /** `term` grows with each new leader, so that the late words of one that was frozen are ignored. */
 type Message = { term: number } & ({ notice: Notice } | { from: string; request: Request })
@@ -41,7 +45,7 @@ export function joinGroup(
   let candidacy = new AbortController()
   let leader: (ReturnType<typeof lead> & { term: number }) | undefined
   let term = 0
-  let heard = true
+  let missed = 0
 
   function receive(message: Message) {
     if (membership.signal.aborted) return
@@ -50,7 +54,7 @@ export function joinGroup(
       if (current) leader?.handle(message.from, message.request)
     } else if (message.term >= term) {
       term = message.term
-      heard = true
+      missed = 0
       if (!('to' in message.notice) || message.notice.to.includes(tab)) member.hear(message.notice, term)
     }
   }
@@ -88,10 +92,12 @@ export function joinGroup(
   const ask = (request: Request) => post({ term, from: tab, request })
 
   const pulse = setInterval(() => {
-    if (!heard && !leader) stand(true)
-    heard = false
+    if (++missed > maxMissed && !leader) {
+      missed = 0
+      stand(true)
+    }
     ask({ type: 'ping' })
-  }, patienceMs)
+  }, pingMs)
 
   function leave() {
     clearInterval(pulse)

@@ -29,6 +29,7 @@ export interface LinkHost {
   renewable: boolean
   heartbeatMs: number
   WebSocket?: WebSocketClass
+  fetch?(url: string, init: RequestInit): Promise<Response>
   /** Must hear `open` before any sink is asked for its cursor. */
   onState(state: LinkState): void
 }

@@ -44,7 +44,7 @@ export const sseLink: LinkFactory = (host) => {
     try {
       after(silenceMs, attempt.fail)
       const path = `${sessionPath(sessionId)}/events${query(sink.cursor())}`
-      const response = await request(host.base(), attempt.token, path, { signal, cache: 'no-store' })
+      const response = await request(host, attempt.token, path, { signal, cache: 'no-store' })
       const reader = (response.body as ReadableStream).pipeThrough(new TextDecoderStream()).getReader()
       const feed = createFeed(sink, signal)
       for (let chunk = await reader.read(); !chunk.done && !signal.aborted; chunk = await reader.read()) {
@@ -63,7 +63,7 @@ export const sseLink: LinkFactory = (host) => {
   }
 
   async function dial(attempt: Attempt) {
-    const hello = await greet(host.base(), attempt)
+    const hello = await greet(host, attempt)
     if (attempt.signal.aborted) return
     live = { attempt, silenceMs: 2 * hello.heartbeatMs + 1000 }
     attempt.signal.onabort = () => {
@@ -87,8 +87,8 @@ export const sseLink: LinkFactory = (host) => {
       const signal = AbortSignal.any([attempt.signal, AbortSignal.timeout(patienceMs(body))])
       try {
         const response = await (type === 'history'
-          ? request(host.base(), attempt.token, path + query(fields), { signal })
-          : request(host.base(), attempt.token, path, {
+          ? request(host, attempt.token, path + query(fields), { signal })
+          : request(host, attempt.token, path, {
               signal,
               method: 'POST',
               body,

@@ -57,7 +57,7 @@ export function tabsLink(via: LinkFactory = socketLink): LinkFactory {
         )
       }
       // Each tab proves its own login, and shares only with tabs of the same user and rights.
-      const hello = await greet(host.base(), attempt).catch((error) => {
+      const hello = await greet(host, attempt).catch((error) => {
         if (error.code === 'unauthorized') leaveGroup()
         throw error
       })

@@ -11,10 +11,7 @@ export async function startProxy(server) {
     const pair = { near, far, deaf: false, socket: false }
     pairs.add(pair)
     near.on('data', (bytes) => {
-      if (/^GET \/ws /.test(bytes.toString('latin1', 0, 8))) {
-        pair.socket = true
-        proxy.socketsOpened++
-      }
+      pair.socket ||= bytes.toString('latin1', 0, 8) === 'GET /ws '
       far.write(bytes)
     })
     far.on('data', (bytes) => pair.deaf || near.write(bytes))
@@ -32,7 +29,6 @@ export async function startProxy(server) {
 
   const proxy = {
     url: `http://127.0.0.1:${listener.address().port}`,
-    socketsOpened: 0,
     sockets: () => [...pairs].filter((pair) => pair.socket).length,
     cut() {
       for (const { near } of pairs) near.destroy()

@@ -18,7 +18,11 @@ export async function walkStates(browser, look, problems) {
     await see(page, 'A tool that asks first')
     await look(page, 'empty')
 
-    for (const text of ['What do the notes say?', '/plan', '/approve']) await send(page, text)
+    for (const text of ['What do the notes say?', '/plan']) await send(page, text)
+    await see(page, '2 of 2')
+    await look(page, 'plan')
+
+    await send(page, '/approve')
     await send(page, '/fail')
     await see(page, 'Waiting for approval')
     await page.getByText('tool.result').first().click()
