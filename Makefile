@@ -8,7 +8,7 @@ MODULES   := clientjs/node_modules/.package-lock.json
 # The end-to-end tests that run a second time, against a server with the race detector.
 RACE_E2E  := Flap|Readers|Resume|Socket|SIGTERM|Silent
 
-.PHONY: build test test-live test-install lint bench dist tools clean
+.PHONY: build test test-live test-install lint bench client dist tools clean
 
 build:
 	$(GO_BUILD) -o bin/holdfast ./cmd/holdfast
@@ -40,15 +40,16 @@ bench: build
 	$(GO_BUILD) -C cmd/bench -o ../../bin/bench .
 	bin/bench --server bin/holdfast --chart docs/bench.svg $(ARGS)
 
-dist: $(MODULES)
-	rm -rf dist && mkdir dist
+client: $(MODULES)
+	mkdir -p dist && cd clientjs && npm pack --silent --pack-destination ../dist
+
+dist: client
 	set -e; for platform in $(PLATFORMS); do \
 		os=$${platform%/*} arch=$${platform#*/}; name=holdfast-$$os-$$arch; \
 		GOOS=$$os GOARCH=$$arch $(GO_BUILD) -trimpath -buildvcs=true -ldflags='-s -w' -o dist/$$name/ ./cmd/holdfast; \
 		cp LICENSE README.md dist/$$name; \
 		tar -C dist -czf dist/$$name.tar.gz $$name; rm -r dist/$$name; \
 	done
-	cd clientjs && npm pack --silent --pack-destination ../dist
 	cd dist && shasum -a 256 *.tar.gz *.tgz > SHA256SUMS
 
 tools:

@@ -1,0 +1,102 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// shown is a command of the README, with the output that stands below it.
+type shown struct {
+	command string
+	output  []string
+}
+
+func readmeCommands(t *testing.T) (commands []shown) {
+	readme, err := os.ReadFile(filepath.Join(testkit.Root(), "README.md"))
+	require.NoError(t, err)
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(readme), -1) {
+		for line := range strings.Lines(block[1]) {
+			if output, ok := strings.CutPrefix(strings.TrimSpace(line), "# "); ok {
+				commands[len(commands)-1].output = append(commands[len(commands)-1].output, output)
+			} else {
+				command, _, _ := strings.Cut(line, "  #")
+				commands = append(commands, shown{command: strings.TrimSpace(command)})
+			}
+		}
+	}
+	return commands
+}
+
+// talks reports whether the command is part of the session with a running server.
+func (s shown) talks() bool { return strings.Contains(s.command, "127.0.0.1:8080/") }
+
+// playReadmeSession runs those commands as they stand, but for the port, and compares their output.
+func playReadmeSession(t *testing.T, url string) {
+	played := 0
+	for _, s := range readmeCommands(t) {
+		if !s.talks() {
+			continue
+		}
+		cmd := exec.CommandContext(t.Context(), "sh", "-c", strings.ReplaceAll(s.command, "127.0.0.1:8080", strings.TrimPrefix(url, "http://")))
+		cmd.Dir = filepath.Join(testkit.Root(), "clientjs") // where npx finds wscat
+		_, err := cmd.StdinPipe()                           // wscat exits when its input ends
+		require.NoError(t, err)
+		output, err := cmd.CombinedOutput()
+		require.NoError(t, err, "%s\n%s", s.command, output)
+		pattern := regexp.QuoteMeta(strings.Join(s.output, "…"))
+		require.Regexp(t, "(?s)"+strings.ReplaceAll(pattern, "…", ".*"), string(output), s.command)
+		played++
+	}
+	require.Equal(t, 4, played)
+}
+
+// It is not parallel, since the session hangs up by the clock.
+func TestTheReadmesCommandsDoWhatItShows(t *testing.T) {
+	playReadmeSession(t, testkit.Serve(t, nil).URL)
+	for _, s := range readmeCommands(t) {
+		if args, ok := strings.CutPrefix(s.command, "go run ./cmd/holdfast serve"); ok {
+			// No prompt is sent, so no vendor is called.
+			server := testkit.Serve(t, []string{"OPENAI_API_KEY=unused", "ANTHROPIC_API_KEY=unused"}, strings.Fields(args)...)
+			require.Contains(t, args+" demo", server.Dial().Hello.Agent)
+			server.Stop()
+		} else if !s.talks() {
+			require.Contains(t, []string{"make test", "make client", "make dist", "CGO_ENABLED=0 go install ./cmd/holdfast"}, s.command,
+				"neither this test nor make test-install runs it")
+		}
+	}
+}
+
+func TestEachLinkAndTestThatTheDocsNameExists(t *testing.T) {
+	t.Parallel()
+	pages, _ := filepath.Glob(filepath.Join(testkit.Root(), "docs", "*.md"))
+	top, _ := filepath.Glob(filepath.Join(testkit.Root(), "*.md"))
+	var tests strings.Builder
+	for _, dir := range []string{"cmd", "gateway", "protocol", "runtime"} {
+		require.NoError(t, filepath.WalkDir(filepath.Join(testkit.Root(), dir), func(path string, _ os.DirEntry, err error) error {
+			if strings.HasSuffix(path, "_test.go") {
+				source, _ := os.ReadFile(path)
+				tests.Write(source)
+			}
+			return err
+		}))
+	}
+	for _, page := range append(pages, top...) {
+		text, err := os.ReadFile(page)
+		require.NoError(t, err)
+		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllSubmatch(text, -1) {
+			_, err := os.Stat(filepath.Join(filepath.Dir(page), string(link[1])))
+			assert.NoError(t, err, page)
+		}
+		for _, name := range regexp.MustCompile("`(Test\\w+)`").FindAllSubmatch(text, -1) {
+			assert.True(t, strings.Contains(tests.String(), "func "+string(name[1])+"("), "%s names %s", page, name[1])
+		}
+	}
+}
