@@ -19,8 +19,6 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/agent/demo"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/mcp"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/openai"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 const agentKeyVariable = "HOLDFAST_AGENT_KEY"
@@ -109,16 +107,7 @@ func (f *agentFlags) key() (string, error) {
 	if f.AgentKeyFile == "" {
 		return strings.TrimSpace(os.Getenv(agentKeyVariable)), nil
 	}
-	data, err := os.ReadFile(f.AgentKeyFile)
-	if err != nil {
-		// The path is left out, in case it is the key itself.
-		return "", fmt.Errorf("cannot read --agent-key-file: %w", cmp.Or(errors.Unwrap(err), err))
-	}
-	text, _, err := transform.String(unicode.BOMOverride(transform.Nop), string(data))
-	if text = strings.TrimSpace(text); err != nil || text == "" {
-		return "", errors.New("--agent-key-file holds no key")
-	}
-	return text, nil
+	return readSecret("--agent-key-file", f.AgentKeyFile)
 }
 
 func sameOrigin(a, b string) bool {

@@ -41,6 +41,7 @@ func TestFailuresAreNamedAndRetriedOnlyIfTheyMayPass(t *testing.T) {
 			"empty 200":     {status(200, ""), "upstream_incomplete", "ended early", 3},
 			"error event":   {func(x exchange) { x.send(append(begun[:3:3], a.overloaded)...) }, "upstream_error", "Overloaded, key [redacted]", 3},
 			"only [DONE]":   {func(x exchange) { x.send(append(begun[:3:3], "[DONE]")...) }, "upstream_incomplete", "finish reason", 3},
+			"deep nesting":  {func(x exchange) { x.write(stream(strings.Repeat("[", 20_000) + strings.Repeat("]", 20_000))) }, "upstream_incomplete", "not JSON", 3},
 			"huge prompt":   {status(400, a.tooLong), "context_too_long", "8192", 1},
 		} {
 			w := start(t, a, agent.Config{Attempts: 3, URL: "MOCK/v1?key=sk-test-query"}, c.answer)

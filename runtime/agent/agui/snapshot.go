@@ -1,6 +1,7 @@
 package agui
 
 import (
+	"encoding/json"
 	"slices"
 	"strings"
 
@@ -122,7 +123,8 @@ func (k *known) takeCall(id, name, args string) string {
 }
 
 func canonical(args string) string {
-	if fields, ok := gjson.Parse(args).Value().(map[string]any); ok && len(fields) > 0 && gjson.Valid(args) {
+	var fields map[string]any
+	if json.Unmarshal([]byte(args), &fields) == nil && len(fields) > 0 {
 		return string(upstream.Marshal(fields))
 	}
 	return ""

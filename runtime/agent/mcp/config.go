@@ -71,6 +71,9 @@ func parse(data []byte) ([]Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	if len(bytes.TrimSpace(data)) == 0 {
+		return nil, errors.New("line 1: the file is empty")
+	}
 	root, err := hujson.Parse(append(data[:len(data):len(data)], '\n')) // The newline ends a last comment.
 	if err != nil {
 		// The parser would quote the value, which may be a key.
@@ -148,7 +151,7 @@ func (s Server) secrets() []string {
 		secrets = append(secrets, value[strings.LastIndexByte(value, ' ')+1:]) // Without a scheme such as "Bearer".
 	}
 	if address, err := upstream.ParseURL(s.URL); err == nil {
-		secrets = append(secrets, upstream.URLSecrets(address)...)
+		secrets = append(append(secrets, upstream.URLSecrets(address)...), address.EscapedPath()) // Hosted servers put keys in the path.
 	}
 	return secrets
 }

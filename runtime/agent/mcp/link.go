@@ -89,7 +89,9 @@ func (l *link) call(ctx context.Context, name string, args json.RawMessage) (*sd
 		}
 	}
 	if err != nil {
-		return nil, err
+		// Why is for the operator: what a server writes as it dies is not for each user to see.
+		l.log.Error().Err(err).Msg("MCP server is not available")
+		return nil, l.errorf("is not available, so the tool did not run")
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()

@@ -130,7 +130,7 @@ func TestDeadServerIsStartedAgain(t *testing.T) {
 	defer cancel()
 	expect(t, call(ctx, box, "wait"), "deadline")
 	box.Close()
-	expect(t, call(t.Context(), box, "env"), "has been stopped")
+	expect(t, call(t.Context(), box, "env"), "did not run")
 }
 
 func TestResultPastTheSDKsLimitArrives(t *testing.T) {

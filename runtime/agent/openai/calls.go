@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/chat"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 	"github.com/tidwall/gjson"
 )
 
@@ -55,9 +56,9 @@ func (c *callReader) continued(index int64, id, name string, args gjson.Result) 
 		return call
 	}
 	another := name != call.Name || id != "" && call.ID != "" && id != call.ID ||
-		strings.HasPrefix(strings.TrimSpace(args.String()), "{") && gjson.Valid(call.Args.String())
+		strings.HasPrefix(strings.TrimSpace(args.String()), "{") && upstream.Valid(call.Args.String())
 	// A piece that only names the tool again announces a call, if it has no id to say otherwise and the last one is whole.
-	if another || args.String() == "" && id == "" && index < 0 && gjson.Valid(call.Args.String()) {
+	if another || args.String() == "" && id == "" && index < 0 && upstream.Valid(call.Args.String()) {
 		return nil
 	}
 	return call

@@ -120,7 +120,7 @@ func classify(status int, body string) *Fault {
 
 // explanation finds the words for people in an error's body.
 func explanation(body string) string {
-	if !gjson.Valid(body) {
+	if !Valid(body) {
 		if strings.HasPrefix(strings.TrimSpace(body), "<") {
 			return "(a web page)"
 		}

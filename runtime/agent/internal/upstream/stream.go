@@ -67,7 +67,7 @@ func read(res *http.Response, dog *watchdog, handle func(gjson.Result) (Sign, er
 			sign = Done
 		case data == "[DONE]":
 			return Incomplete("it ended without a finish reason")
-		case gjson.Valid(data):
+		case Valid(data):
 			var err error
 			since := dog.pause()
 			sign, err = handle(gjson.Parse(data))

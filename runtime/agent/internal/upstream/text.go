@@ -77,6 +77,16 @@ func (b *Buffer) End() string { return b.joiner.End() }
 
 func (b *Buffer) String() string { return b.text.String() }
 
+// Valid reports whether text is JSON. A text long enough to be nested deeper than
+// encoding/json allows is left to that package, since gjson would recurse without a bound.
+func Valid(text string) bool {
+	const maxDepth = 10_000
+	if len(text) > maxDepth {
+		return json.Valid([]byte(text))
+	}
+	return gjson.Valid(text)
+}
+
 // Marshal encodes a value that is known to be encodable, without the HTML escapes
 // that would make a model's own arguments look different to it.
 func Marshal(value any) json.RawMessage {
