@@ -10,7 +10,7 @@ import (
 )
 
 // A block's Data is a codec byte, a checksum of four bytes, and a payload. The
-// payload is the events, each as a line of JSON, as they are or compressed. The
+// payload is the events, each as a line of JSON, as they are, or folded and compressed. The
 // checksum is the payload's CRC-32C, started from the low 32 bits of the first
 // seq, so that a block in the wrong place fails it too.
 const (
@@ -60,7 +60,7 @@ func unpack(b Block) ([]byte, error) {
 	case codecPlain:
 	case codecZstd:
 		var err error
-		if events, err = unzstd.DecodeAll(events, nil); err != nil {
+		if events, err = unfold(unzstd.DecodeAll(events, nil)); err != nil {
 			return nil, damaged("cannot be decompressed")
 		}
 	default:
