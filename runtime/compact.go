@@ -23,7 +23,6 @@ const (
 // packer makes compressed blocks. The zero packer is ready, and serves one goroutine.
 type packer struct {
 	encoder *zstd.Encoder
-	buf     []byte
 }
 
 // block makes one block of events, which start at seq first.
@@ -33,10 +32,7 @@ func (p *packer) block(first int64, events []byte) Block {
 		p.encoder, _ = zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithEncoderCRC(false),
 			zstd.WithWindowSize(256<<10), zstd.WithEncoderLevel(zstd.SpeedDefault))
 	}
-	codec, payload := byte(codecZstd), p.encoder.EncodeAll(events, p.buf[:0])
-	if cap(payload) <= blockBytes {
-		p.buf = payload
-	}
+	codec, payload := byte(codecZstd), p.encoder.EncodeAll(fold(nil, events), nil)
 	if len(payload) >= len(events) || len(events) > maxUnpacked {
 		codec, payload = codecPlain, events
 	}
