@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	gojwt "github.com/golang-jwt/jwt/v5"
@@ -33,6 +34,8 @@ type Config struct {
 	JWKSURL string
 	// Issuer and Audience, unless empty, must be those of each token, however it is signed.
 	Issuer, Audience string
+	// Transport fetches the keys. The default is [http.DefaultTransport].
+	Transport http.RoundTripper
 	// Log hears when the keys cannot be fetched.
 	Log zerolog.Logger
 }
@@ -60,7 +63,7 @@ func New(cfg Config) (*Verifier, error) {
 			return nil, fmt.Errorf("a JWKS needs an issuer, and an audience or %q, or other applications' tokens would be accepted", NoAudience)
 		}
 		var err error
-		if v.keys, err = newKeySet(cfg.JWKSURL, cfg.Log); err != nil {
+		if v.keys, err = newKeySet(cfg.JWKSURL, cfg.Transport, cfg.Log); err != nil {
 			return nil, err
 		}
 		methods = append(methods, "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")

@@ -49,13 +49,13 @@ type keySet struct {
 	resting, away bool
 }
 
-func newKeySet(address string, log zerolog.Logger) (*keySet, error) {
+func newKeySet(address string, transport http.RoundTripper, log zerolog.Logger) (*keySet, error) {
 	u, err := url.Parse(address)
 	if err != nil || !secure(u) {
 		return nil, errors.New("the JWKS URL must begin with https://, or be http:// on loopback")
 	}
 	k := &keySet{url: address, log: log, known: jwkset.NewMemoryStorage(), wanted: make(chan struct{}, 1), fetched: make(chan struct{})}
-	k.client = &http.Client{Timeout: fetchTimeout, CheckRedirect: func(r *http.Request, via []*http.Request) error {
+	k.client = &http.Client{Transport: transport, Timeout: fetchTimeout, CheckRedirect: func(r *http.Request, via []*http.Request) error {
 		if !secure(r.URL) || len(via) > 5 {
 			return errors.New("it redirects too often, or away from https")
 		}
@@ -123,7 +123,7 @@ func (k *keySet) keepFresh(ctx context.Context) {
 	rare := k.log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Minute})
 	for ctx.Err() == nil {
 		err := k.fetch(ctx)
-		next := refreshEvery
+		next := refreshEvery - fetchGap
 		if err != nil && ctx.Err() == nil {
 			next = fetchGap
 			rare.Warn().Err(err).Msg("the JWKS cannot be fetched; keys that are known stay in use")
