@@ -303,3 +303,27 @@ func (f forgetful) Update(ctx context.Context, changes []*runtime.Change, decide
 	}
 	return f.Store.Update(ctx, changes, decide)
 }
+
+// handingOver is a store that calls itself shared, so that a draining runtime starts no tool in it.
+type handingOver struct{ runtime.Store }
+
+func (handingOver) Watch(ctx context.Context, _ func([]runtime.Key)) { <-ctx.Done() }
+
+func (handingOver) Changed(context.Context, []runtime.Key, []int64) ([]runtime.Key, error) {
+	return nil, nil
+}
+
+func TestAToolThatWasClearedButNotStartedRunsOnce(t *testing.T) {
+	var runs counter
+	disk, tools := vfs.NewCrashableMem(), []runtime.Tool{counted("write", true, &runs)}
+	agent, s := startPuppet(t, runtime.Config{Store: handingOver{openDisk(t, disk)}, Tools: tools})
+	s.Prompt("r1", "go")
+	agent.next().call("write")
+	id := awaitApproval(s)
+	s.Runtime.Drain(t.Context())
+	s.Do(approveFrame(id, true))
+	require.Zero(t, runs.Load())
+	boot(t, runtime.Config{Agent: agent, Tools: tools}, disk.CrashClone(vfs.CrashCloneCfg{}))
+	require.Equal(t, "completed", agent.next().history(t)[1].Calls[0].Status)
+	require.EqualValues(t, 1, runs.Load())
+}
