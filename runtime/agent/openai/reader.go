@@ -109,7 +109,7 @@ func (r *reader) delta(delta gjson.Result) (progress bool, err error) {
 		return true
 	})
 	progress = r.reply.Reasoning(reasoning) || progress
-	progress = parts(content, r.reply.Text, r.reply.Reasoning) || progress
+	progress = r.parts(content, r.reply.Text) || progress
 	if calls.IsArray() {
 		for _, piece := range calls.Array() {
 			if err := r.calls.add(piece); err != nil {
@@ -122,12 +122,12 @@ func (r *reader) delta(delta gjson.Result) (progress bool, err error) {
 }
 
 // parts reads content that is a string, or a list of text and thinking parts.
-func parts(content gjson.Result, text, thinking func(gjson.Result) bool) (progress bool) {
+func (r *reader) parts(content gjson.Result, text func(gjson.Result) bool) (progress bool) {
 	if !content.IsArray() {
 		return text(content)
 	}
 	for _, part := range content.Array() {
-		progress = parts(part.Get("thinking"), thinking, thinking) || progress
+		progress = r.parts(part.Get("thinking"), r.reply.Reasoning) || progress
 		progress = text(part.Get("text")) || progress
 	}
 	return progress
