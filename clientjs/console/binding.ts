@@ -70,8 +70,11 @@ export function bindNodes(container: HTMLElement, slots: ConsoleSlots, session: 
   function insert(node: ChatNode, side: 'append' | 'prepend') {
     let group = side === 'append' ? container.lastElementChild : container.firstElementChild
     if (!group || group.childElementCount >= groupSize) {
-      group = h('div', 'group')
-      container[side](group)
+      const fresh = h('div', 'group')
+      container[side](fresh)
+      // Once the browser knows its height, it may skip the group while it is out of view.
+      requestAnimationFrame(() => requestAnimationFrame(() => fresh.classList.add('measured')))
+      group = fresh
     }
     group[side](draw(node))
   }

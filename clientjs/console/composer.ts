@@ -51,7 +51,8 @@ export function openComposer(session: Session, signal: AbortSignal, report: (err
     input.focus()
   }
 
-  setEditing(undefined, '')
+  // A draft comes along to the next session, but an edit belongs to its own.
+  signal.addEventListener('abort', () => editing && setEditing(undefined, ''))
   form.addEventListener('submit', onSubmit, { signal })
   input.addEventListener('keydown', onKey, { signal })
   stop.addEventListener('click', onStop, { signal })

@@ -1,61 +1,82 @@
-import type { SessionEvent, Snapshot } from '@holdfast/client'
+import type { Session, SessionEvent, Snapshot } from '@holdfast/client'
 import { block, byId, h, setText } from './dom.js'
 
-/** The panel keeps this many rows, so that a fast stream costs the page little. */
-const maxRows = 200
+/** An event, or a remark between events. */
+type Entry = SessionEvent | string
 
-/** Runs the panel of raw events. It draws once a frame, and only while it is in view. */
+/** The panel keeps this many rows, so that a fast stream costs the page little. */
+const maxRows = 150
+
+/** Nobody reads rows faster than this, and frames belong to the conversation. */
+const drawMs = 200
+
+/** Runs the panel of raw events. It draws only while it is in view. */
 export function createEventPanel() {
   const list = byId('event-list')
   const scroller = byId('event-scroller')
-  let unseen: (SessionEvent | string)[] = []
+  /** A session that is opened again fetches only its tail, so its earlier rows are kept beside it. */
+  const kept = new WeakMap<Session, Entry[]>()
+  let entries: Entry[] = []
+  let undrawn = 0
   let last: Snapshot | undefined
+  let due = false
 
-  function add(entry: SessionEvent | string) {
-    if (unseen.push(entry) > 2 * maxRows) unseen = unseen.slice(-maxRows)
+  function add(entry: Entry) {
+    undrawn++
+    if (entries.push(entry) > 2 * maxRows) entries.splice(0, maxRows)
   }
 
   function draw() {
-    if (!unseen.length || byId('events').hidden) return
+    due = false
+    setText(byId('cursor'), last && last.lastSeq >= 0 ? `seq ${last.lastSeq}` : '')
+    if (!undrawn || byId('events').hidden) return
     // The scroller is a reversed column, whose scroll position counts from its end.
     const reading = scroller.scrollTop < -2
-    const height = reading ? scroller.scrollHeight : 0
-    list.append(...unseen.slice(-maxRows).map(row))
-    unseen = []
-    if (reading) scroller.scrollTop -= scroller.scrollHeight - height
+    const fromTop = reading ? scroller.scrollHeight + scroller.scrollTop : 0
+    list.append(...entries.slice(-Math.min(undrawn, maxRows)).map(row))
+    undrawn = 0
+    if (reading) scroller.scrollTop = fromTop - scroller.scrollHeight
     while (list.childElementCount > maxRows) list.firstElementChild?.remove()
   }
 
   return {
     add,
     draw,
-    clear() {
-      unseen = []
+    open(session: Session) {
+      entries = kept.get(session) ?? []
+      kept.set(session, entries)
+      undrawn = entries.length
       last = undefined
       list.replaceChildren()
     },
     render(snapshot: Snapshot) {
-      if (last?.connection === 'open' && snapshot.connection !== 'open')
+      if (last?.connection === 'open' && snapshot.connection !== 'open') {
         add(`connection lost after seq ${snapshot.lastSeq}`)
+      }
+      if (last?.synced && snapshot.lastSeq < last.lastSeq) add('the log was deleted or replaced')
       last = snapshot
-      setText(byId('cursor'), snapshot.lastSeq < 0 ? '' : `seq ${snapshot.lastSeq}`)
-      draw()
+      if (!due) setTimeout(draw, drawMs)
+      due = true
     },
   }
 }
 
-function row(event: SessionEvent | string) {
+function row(event: Entry) {
   if (typeof event === 'string') return h('li', 'marker', event)
   const { seq, from, type, data } = event
   const { text, name, status, outcome } = data as Record<string, unknown>
   const summary = h(
-    'summary',
-    {},
+    'button',
+    { type: 'button', ariaExpanded: 'false' },
     h('span', 'seq', from === undefined ? `${seq}` : `${from}–${seq}`),
     h('span', `type ${type.split('.')[0]}`, type),
     h('span', 'gist', String(text ?? name ?? status ?? outcome ?? '').slice(0, 60)),
   )
-  const details = h('details', {}, summary)
-  details.addEventListener('toggle', () => details.append(block(event)), { once: true })
-  return h('li', {}, details)
+  summary.onclick = () => {
+    const open = summary.nextElementSibling
+    summary.ariaExpanded = `${!open}`
+    if (open) open.remove()
+    else summary.after(block(event))
+  }
+  return h('li', {}, summary)
 }

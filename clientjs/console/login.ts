@@ -47,9 +47,7 @@ export function createLogin(onChange: () => void) {
         input: { type: 'password', ariaLabel: 'Token', placeholder: 'Token', autocomplete: 'off' },
         action: 'Sign in',
       })
-      if (!value) return
-      askedFor = undefined
-      save(value)
+      if (value) save(value)
     },
   }
 }

@@ -22,7 +22,7 @@ const connectionLabels = {
   closed: 'Closed',
 }
 const samples = {
-  'What is in the README?': 'A reply with a tool call',
+  'What do the notes say?': 'A reply with a tool call',
   '/stream 600 30': 'Twenty seconds of tokens',
   '/approve': 'A tool that asks first',
   '/plan': 'A plan and a sub-agent',
@@ -36,7 +36,8 @@ let dropped: Promise<unknown> | undefined
 let commandError = ''
 let connectionError = ''
 
-const login = createLogin(() => page && client.reconnect())
+// A new page is the surest way to show nothing of the last user.
+const login = createLogin(() => page && location.reload())
 const events = createEventPanel()
 const client = createClient({
   url: './',
@@ -89,7 +90,7 @@ function route() {
   const composer = openComposer(session, control.signal, report)
   const transcript = openTranscript(session, slots, control.signal, report)
   page = { sessionId, control, composer }
-  events.clear()
+  events.open(session)
   sidebar.select(sessionId)
   report()
 

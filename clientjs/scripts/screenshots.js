@@ -6,8 +6,8 @@ import { inEachLook, walkStates } from '../test/support/states.js'
 const browser = await launch()
 const server = await startServer()
 try {
-  await walkStates(browser, (page, state) =>
-    inEachLook(page, (look) => page.screenshot({ path: `screenshots/${state}-${look}.png` })),
+  await walkStates(browser, (page, state, only) =>
+    inEachLook(page, only, (look) => page.screenshot({ path: `screenshots/${state}-${look}.png` })),
   )
 
   const titles = ['Draft the release notes', 'Why is the nightly build slow?', 'Plan the billing migration']

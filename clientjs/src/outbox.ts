@@ -5,7 +5,13 @@ import type { Link } from './links/link.js'
 import type { Acks, Command } from './protocol.js'
 
 /** Where unsent commands survive a reload. `localStorage` and `sessionStorage` fit. */
-export type OutboxStorage = Pick<Storage, 'length' | 'key' | 'getItem' | 'setItem' | 'removeItem'>
+export interface OutboxStorage {
+  readonly length: number
+  key(index: number): string | null
+  getItem(key: string): string | null
+  setItem(key: string, value: string): void
+  removeItem(key: string): void
+}
 
 interface Entry {
   /** Sorts by age. Each command has a key of its own, so tabs never overwrite each other's. */

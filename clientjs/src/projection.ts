@@ -59,9 +59,16 @@ export function createProjection(seed: Partial<View> = {}): Projection {
       case 'message.reasoning.delta': {
         const node = find(`message.assistant:${data.messageId}`) as AssistantNode | undefined
         if (!node) return
-        return type === 'message.assistant.delta'
-          ? put({ ...node, text: node.text + data.text })
-          : put({ ...node, reasoning: node.reasoning + data.text })
+        return put(
+          // In V8, a spread of a spread of a spread is several times slower than this.
+          Object.assign(
+            {},
+            node,
+            type === 'message.assistant.delta'
+              ? { text: node.text + data.text }
+              : { reasoning: node.reasoning + data.text },
+          ),
+        )
       }
       case 'run.queued':
         queued = [...queued, data]

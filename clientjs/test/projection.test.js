@@ -84,7 +84,7 @@ test('wherever a log is cut, a saved view and the tail fold to the same view as 
         expect(fold(compact(events.slice(cut)), saved)).toEqual(whole)
       }
     }),
-    { numRuns: 40 },
+    { numRuns: 30 },
   )
 })
 

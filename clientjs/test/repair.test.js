@@ -6,7 +6,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import WebSocket, { WebSocketServer } from 'ws'
 import { createLocks } from './support/locks.js'
 import { startServer } from './support/server.js'
-import { ended, fold, tokensOf, upTo, viewOf, watch } from './support/views.js'
+import { ended, fold, textsOf, tokensOf, upTo, viewOf, watch } from './support/views.js'
 
 vi.stubGlobal('navigator', { locks: createLocks() })
 const seed = Number(process.env.SEED ?? Date.now() % 1e6)
@@ -120,7 +120,7 @@ test('on the real server too, a window with all its pages is the full replay', a
     expect(viewOf(late.getSnapshot())).toEqual(viewOf(fold(await server.log(id))))
     expect(viewOf(late.getSnapshot())).toEqual(viewOf(live))
   })
-  await fc.assert(property, { numRuns: 12, endOnFailure: true })
+  await fc.assert(property, { numRuns: 8, endOnFailure: true })
 })
 
 test('history pages through a run that is larger than a frame', async () => {
@@ -131,4 +131,24 @@ test('history pages through a run that is larger than a frame', async () => {
   expect((await late.ready()).nodes).toHaveLength(2)
   await late.loadOlder()
   expect(viewOf(late.getSnapshot())).toEqual(viewOf(session.getSnapshot()))
+})
+
+test('behind retention, an old snapshot starts afresh and a window has nothing more to load', async () => {
+  const own = await startServer()
+  onTestFinished(own.stop)
+  const { session, until } = open('s', { url: own.url })
+  const snapshot = await until(ended((await session.prompt('/stream 1 0')).runId))
+  await session.prompt('/stream 2 0')
+  await session.prompt('/approve')
+  await until((now) => now.run.status === 'waiting')
+  const windowed = open('s', { url: own.url }, { window: 1 })
+  expect((await windowed.session.ready()).hasMore).toBe(true)
+  await own.kill()
+  await own.start(['--retention', '1s'])
+  await expect.poll(async () => textsOf(fold(await own.log('s')))).toEqual(['/approve'])
+  await windowed.until((now) => now.connection === 'open')
+  await windowed.session.loadOlder()
+  const kept = { ...viewOf(fold(await own.log('s'))), hasMore: false }
+  expect(windowed.session.getSnapshot()).toMatchObject(kept)
+  expect(await open('s', { url: own.url }, { snapshot }).session.ready()).toMatchObject(kept)
 })

@@ -211,6 +211,8 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     await expect(session.prompt('é'.repeat(120_000))).rejects.toMatchObject({ code: 'too_large' })
     await expect(session.prompt('x', { context: deep })).rejects.toMatchObject({ retry: false })
     await expect(session.prompt('x', { ifbusy: 'queue' })).rejects.toThrow(/ifbusy/)
+    await expect(session.prompt('x', { runId: '\ud83d' })).rejects.toThrow(/runId/)
+    await expect(session.prompt(undefined)).rejects.toThrow(/text/)
     await expect(session.approve('nothing', true)).rejects.toMatchObject({ code: 'not_found' })
     await expect(client.session('..').ready()).rejects.toThrow(/sessionId/)
     expect([session.getSnapshot().pending, storage.length]).toEqual([[], 0])
@@ -288,16 +290,18 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
   })
 
   it(
-    'a killed server finishes the answer, and a replaced store resets the view',
-    async ({ expect, open, server, net, prompt, log, matchesLog }) => {
+    'a killed server goes on with the answer, and a replaced store resets the view',
+    async ({ expect, open, server, net, token, prompt, log, matchesLog }) => {
       const { session, until } = open()
-      const { runId } = await session.prompt('/stream 100 50')
+      const { runId } = await session.prompt('/stream 100000 20')
       await until((now) => now.nodes[1]?.text)
       await server.kill()
       await server.start()
+      await until((now) => now.nodes[2]?.text)
+      await session.cancel()
       const done = await until(ended(runId))
-      expect(done.nodes.map((node) => node.status)).toEqual(['completed', 'superseded', 'completed'])
-      expect(tokensOf(done.nodes[2].text)).toEqual(upTo(100))
+      expect(done.nodes.map((node) => node.status).join()).toBe('completed,superseded,cancelled,cancelled')
+      await matchesLog(done)
 
       net.setOffline(true)
       await server.kill()
@@ -305,7 +309,7 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
       await server.start()
       await prompt('/stream 100000 200', 'new')
       await expect.poll(async () => (await log()).length).toBeGreaterThan(done.lastSeq + 1)
-      await server.call('s/cancel', {}, sign(`${done.nodes[0].by}`))
+      await server.call('s/cancel', {}, token)
       net.setOffline(false)
       await matchesLog(await until(ended('new')))
     },

@@ -54,17 +54,13 @@ function it(title, body, serverOptions) {
 const endless = '/stream 100000 5'
 
 describe.concurrent('the console', () => {
-  it('shows the whole answer once after a reload, and markup stays text', async ({
-    expect,
-    open,
-    streams,
-  }) => {
+  it('shows the whole answer once after a reload, and markup stays text', async ({ expect, open }) => {
     const page = await open()
     const markup = '<script>alert(1)</script><img src=x onerror=alert(2)>'
     await send(page, markup)
     await see(page, 'notes.md')
     await send(page, '/stream 40 10')
-    await streams(page)
+    await see(page, /^0@/)
     await page.reload()
     await expect.poll(() => lastTokens(page)).toEqual(upTo(40))
     expect(await page.locator('.bubble').allTextContents()).toEqual([markup, '/stream 40 10'])
@@ -170,7 +166,7 @@ describe.concurrent('the console', () => {
     for (const key of ['Tab', 'Tab', 'Enter']) await second.keyboard.press(key)
     await see(first, 'I wrote the file.')
     await see(first, 'Answered by local: fine by me')
-    expect(await first.getByRole('button', { name: 'Approve' }).count()).toBe(0)
+    expect(await first.getByRole('button', { name: 'Approve', exact: true }).count()).toBe(0)
   })
 
   it('keeps the selection and the scroll position while text streams', async ({

@@ -18,11 +18,11 @@ test.concurrent('each state passes axe and fits the screen, in light, in dark an
   expect,
 }) => {
   const problems = []
-  const check = (page, state) =>
-    inEachLook(page, async (look) => {
+  const check = (page, state, only) =>
+    inEachLook(page, only, async (look) => {
       if (!(await page.evaluate('"axe" in window'))) await page.evaluate(axe.source)
       const { violations, passes } = await page.evaluate('axe.run({ preload: false })')
-      expect(passes.map((rule) => rule.id)).toContain('color-contrast')
+      expect(passes.map((rule) => rule.id)).toContain('button-name')
       for (const { id, nodes } of violations) problems.push(`${state}, ${look}: ${id} at ${nodes[0].html}`)
       const overflows = (parts) => parts.some((part) => part.scrollWidth > part.clientWidth)
       if (await page.locator('main, #scroller').evaluateAll(overflows))

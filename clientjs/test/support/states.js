@@ -8,7 +8,7 @@ export const looks = {
   phone: { viewport: { width: 360, height: 740 }, colorScheme: 'light' },
 }
 
-/** Takes the console through each of its states, and calls `look(page, name)` in each. */
+/** Takes the console through each of its states, and calls `look(page, state, only)` in each. */
 export async function walkStates(browser, look, problems) {
   const [server, locked] = await Promise.all([startServer(), startServer({ env: withLogin })])
   const net = await startProxy(server)
@@ -43,6 +43,11 @@ export async function walkStates(browser, look, problems) {
     await page.getByRole('button', { name: 'Edit', exact: true }).last().click()
     await look(page, 'offline')
 
+    await page.setViewportSize(looks.phone.viewport)
+    await page.locator('#sidebar').waitFor({ state: 'hidden' })
+    await click(page, 'Sessions')
+    await look(page, 'drawer', ['phone'])
+
     await page.goto(locked.url)
     await page.getByRole('dialog').waitFor()
     await look(page, 'sign-in')
@@ -53,9 +58,9 @@ export async function walkStates(browser, look, problems) {
   }
 }
 
-/** Calls `act(name)` with the page in each look. */
-export async function inEachLook(page, act) {
-  for (const name of ['dark', 'phone', 'light']) {
+/** Calls `act(name)` with the page in each look, or in those that `only` names. */
+export async function inEachLook(page, only, act) {
+  for (const name of only ?? ['dark', 'phone', 'light']) {
     await page.emulateMedia({ colorScheme: looks[name].colorScheme })
     await page.setViewportSize(looks[name].viewport)
     await page.evaluate(
