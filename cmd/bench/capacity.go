@@ -33,7 +33,7 @@ func (s *search) measure(ctx context.Context, t trial) (reading, error) {
 			s.streams, s.known = best.readers, true
 		}
 		if err != nil || best.readers > 0 || t.probe && s.known {
-			return reading{Value: best.tokens, LoadBound: best.loadBound(), Detail: best.String()}, err
+			return reading{Value: float64(best.readers * tokenRate), LoadBound: best.loadBound(), Detail: best.String()}, err
 		}
 	}
 	return reading{}, fmt.Errorf("%w with 10 streams", errBehind)

@@ -3,11 +3,14 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"image/color"
 	"math"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"gonum.org/v1/plot"
 	"gonum.org/v1/plot/font"
@@ -25,7 +28,7 @@ func drawChart(path string, rows []*row) error {
 	var labels plotter.XYLabels
 	for i, r := range slices.Backward(rows) {
 		if r.Advantage == 0 {
-			return errors.New("a chart needs both sides; leave out --only")
+			return errors.New("no chart: it needs both sides of each row")
 		}
 		doublings, y := math.Log2(r.Advantage), float64(len(rows)-1-i)
 		bar, err := plotter.NewBarChart(plotter.Values{doublings}, 16)
@@ -39,8 +42,11 @@ func drawChart(path string, rows []*row) error {
 		p.Add(bar)
 		titles = append(titles, r.Title)
 		labels.XYs = append(labels.XYs, plotter.XY{X: max(doublings, 0), Y: y})
-		labels.Labels = append(labels.Labels, fmt.Sprintf("  %sx: %s against %s %s",
-			figure(r.Advantage), figure(median(r.Ours.values())), figure(median(r.Peer.values())), r.Unit))
+		label := fmt.Sprintf("%sx: %s against %s %s", figure(r.Advantage), figure(median(r.Ours.values())), figure(median(r.Peer.values())), r.Unit)
+		if r.Ours.late() {
+			label += fmt.Sprintf(", but p99 over %v", slowest)
+		}
+		labels.Labels = append(labels.Labels, label)
 	}
 	figures, err := plotter.NewLabels(labels)
 	if err != nil {
@@ -50,6 +56,7 @@ func drawChart(path string, rows []*row) error {
 	for i := range figures.TextStyle {
 		figures.TextStyle[i].Font, figures.TextStyle[i].YAlign = sans, draw.YCenter
 	}
+	figures.Offset.X = 6
 	p.Add(figures)
 	p.NominalY(titles...)
 	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = math.Floor(min(p.X.Min, 0)), math.Ceil(max(p.X.Max, 1)), -0.6, float64(len(rows))-0.4
@@ -59,5 +66,18 @@ func drawChart(path string, rows []*row) error {
 	}
 	p.X.Tick.Marker = ticks
 	p.X.Label.TextStyle.Font, p.X.Tick.Label.Font, p.Y.Tick.Label.Font, p.Title.TextStyle.Font = sans, sans, sans, font.From(sans, 14)
-	return p.Save(720, vg.Length(80+28*len(rows)), path)
+	canvas, err := draw.NewFormattedCanvas(760, vg.Length(100+28*len(rows)), strings.TrimPrefix(filepath.Ext(path), "."))
+	if err != nil {
+		return err
+	}
+	const margin = 12
+	whole := draw.New(canvas)
+	whole.SetColor(color.White) // also on a dark page
+	whole.Fill(whole.Path())
+	p.Draw(draw.Crop(whole, margin, -margin, margin, -margin))
+	var image bytes.Buffer
+	if _, err := canvas.WriteTo(&image); err != nil {
+		return err
+	}
+	return save(path, image.Bytes())
 }

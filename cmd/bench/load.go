@@ -139,7 +139,7 @@ func (d *load) addStream() error {
 // window is what a steady load showed.
 type window struct {
 	readers            int
-	tokens, frames     float64 // a second
+	tokens, frames     float64 // that came during it, a second
 	missing            int64   // tokens that did not come within the grace
 	p50, p99           time.Duration
 	serverCPU, loadCPU float64 // in cores
@@ -173,7 +173,7 @@ func (d *load) observe(ctx context.Context, length time.Duration) (window, error
 
 	serverBefore, _ := usage(d.server.counted)
 	loadBefore, _ := usage(d.server.loaders)
-	began, framesBefore := time.Now(), d.Frames
+	began, tokensBefore, framesBefore := time.Now(), d.Tokens, d.Frames
 	d.Measure(began, began.Add(length))
 	if err := d.Run(ctx, began.Add(length), nil); err != nil {
 		return window{}, err
@@ -182,12 +182,11 @@ func (d *load) observe(ctx context.Context, length time.Duration) (window, error
 	serverAfter, resident := usage(d.server.counted)
 	loadAfter, _ := usage(d.server.loaders)
 	w := window{
-		readers: d.readers, frames: float64(d.Frames-framesBefore) / took, resident: resident,
+		readers: d.readers, tokens: float64(d.Tokens-tokensBefore) / took, frames: float64(d.Frames-framesBefore) / took, resident: resident,
 		serverCPU: (serverAfter - serverBefore) / took, loadCPU: (loadAfter - loadBefore) / took,
 	}
 	err := d.Run(ctx, began.Add(length+grace), func() bool { return d.Delay.TotalCount() >= expected })
-	w.tokens, w.missing = float64(d.Delay.TotalCount())/length.Seconds(), max(expected-d.Delay.TotalCount(), 0)
-	if w.missing > 0 {
+	if w.missing = expected - d.Delay.TotalCount(); w.missing > 0 {
 		err = errors.Join(err, d.Delay.RecordValues(grace.Microseconds(), w.missing))
 	}
 	w.p50 = time.Duration(d.Delay.ValueAtPercentile(50)) * time.Microsecond

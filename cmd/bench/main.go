@@ -38,7 +38,11 @@
 //   - reconnect: 10,000 clients start a stream of 100 tokens and drop. When the
 //     server is at rest they all come back at once; the time runs until the last has
 //     its last token. Holdfast's clients ask for ranges, as its own client does.
-//   - fanout: server CPU for each token delivered, of one stream to 5,000 readers.
+//   - fanout: server CPU for each token delivered, of one stream to 5,000 readers,
+//     within the same p99.
+//
+// The modes fixed, overload, stalled and wide measure Holdfast alone, on the same
+// terms. With PostgreSQL, all processes share both cores.
 package main
 
 import (

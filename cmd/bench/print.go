@@ -22,6 +22,7 @@ func printTable(w io.Writer, rows []*row) {
 		switch {
 		case r.Advantage == 0:
 			advantage, met = "", ""
+		case r.Ours.late(): // a figure that was bought with delay meets nothing
 		case r.Advantage >= r.Goal:
 			met = "goal"
 		case r.Advantage >= r.Least:
@@ -41,10 +42,16 @@ func (s *side) String() string {
 	if slices.ContainsFunc(s.Readings, func(r reading) bool { return r.LoadBound }) {
 		text += ", limited by the load"
 	}
-	if slices.ContainsFunc(s.Readings, func(r reading) bool { return r.Late }) {
+	if s.late() {
 		text += fmt.Sprintf(", p99 over %v", slowest)
 	}
 	return text
+}
+
+// late reports whether p99 was over the limit in half of the readings or more.
+func (s *side) late() bool {
+	late := slices.DeleteFunc(slices.Clone(s.Readings), func(r reading) bool { return !r.Late })
+	return 2*len(late) >= len(s.Readings)
 }
 
 // figure rounds to three significant digits, and sets off thousands.

@@ -36,36 +36,40 @@ func (c *tableCmd) rows(l *lab) []*row {
 		return &side{measure: m, tuning: &first, knobs: knobs}
 	}
 	delayed := func(ms time.Duration) peerCmd { return peerCmd{WriteDelay: ms * time.Millisecond} }
+	searching := func(guess int, first tuning, knobs ...knob) *side {
+		return &side{measure: capacity(guess), tuning: &first, knobs: knobs, warmUp: true}
+	}
 	ours := &side{measure: capacity(c.Guess), warmUp: true}
 	idle, reconnect, fanout := l.idle(c.Sockets), l.reconnect(c.Sockets), l.fanout(c.Sockets/2)
+	all, half := figure(float64(c.Sockets)), figure(float64(c.Sockets/2))
 	return []*row{
 		{
 			Name: "memory", Title: "Capacity; history in memory", Unit: "tokens/s", Least: 2, Goal: 5, Ours: ours,
-			Peer: peer(capacity(1000), tuning{peerCmd: delayed(100), gogc: 400}, writeDelay(60), writeDelay(140), flipTimer, gogc(800), gogc(200)),
+			Peer: searching(1000, tuning{peerCmd: delayed(100), gogc: 400}, writeDelay(60), writeDelay(140), flipTimer, gogc(800), gogc(200)),
 		},
 		{
 			Name: "redis", Title: "Capacity; Redis, appendfsync always", Unit: "tokens/s", Least: 8, Goal: 20, Ours: ours,
-			Peer: peer(capacity(200), tuning{peerCmd: delayed(100), gogc: 400, redis: true}, flipLists, writeDelay(60), writeDelay(140), gogc(800)),
+			Peer: searching(200, tuning{peerCmd: delayed(100), gogc: 400, redis: true}, flipLists, writeDelay(60), writeDelay(140), gogc(800)),
 		},
 		{
 			Name: "joined", Title: "Capacity; in memory, 8 tokens joined", Unit: "tokens/s", Least: 1, Goal: 2, Ours: ours,
-			Peer: peer(capacity(3500), tuning{peerCmd: peerCmd{Join: 8}, gogc: 400}, gogc(800), gogc(1600), writeDelay(10)),
+			Peer: searching(3500, tuning{peerCmd: peerCmd{Join: 8}, gogc: 400}, gogc(800), gogc(1600), writeDelay(10)),
 		},
 		{
 			Name: "delay", Title: "Median delay of 10 streams, less one sync", Unit: "ms", Less: true, Least: 0.5, Goal: 1,
 			Ours: &side{measure: l.delay(true)}, Peer: peer(l.delay(false), tuning{gogc: 400}, gogc(100)),
 		},
 		{
-			Name: "idle", Title: fmt.Sprintf("Memory for each of %d idle sockets", c.Sockets), Unit: "KiB", Less: true, Least: 1.5, Goal: 2,
+			Name: "idle", Title: fmt.Sprintf("Memory for each of %s idle sockets", all), Unit: "KiB", Less: true, Least: 1.5, Goal: 2,
 			Ours: &side{measure: idle},
 			Peer: peer(idle, tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Timer: true, OffReadLoop: true}, gogc: 100}, gogc(25), flipReadLoop),
 		},
 		{
-			Name: "reconnect", Title: fmt.Sprintf("%d clients catch up on %d tokens", c.Sockets, behind), Unit: "s", Less: true, Least: 2, Goal: 4,
+			Name: "reconnect", Title: fmt.Sprintf("%s clients catch up on %d tokens", all, behind), Unit: "s", Less: true, Least: 2, Goal: 4,
 			Ours: &side{measure: reconnect}, Peer: peer(reconnect, tuning{gogc: 400}, gogc(1600), writeDelay(10)),
 		},
 		{
-			Name: "fanout", Title: fmt.Sprintf("CPU for a token to one of %d readers", c.Sockets/2), Unit: "µs", Less: true, Least: 1, Goal: 2,
+			Name: "fanout", Title: fmt.Sprintf("CPU for a token to one of %s readers", half), Unit: "µs", Less: true, Least: 1, Goal: 2,
 			Ours: &side{measure: fanout}, Peer: peer(fanout, tuning{peerCmd: delayed(100), gogc: 400}, writeDelay(140), writeDelay(170), flipTimer),
 		},
 	}
@@ -218,7 +222,10 @@ func (l *lab) fanout(readers int) measure {
 			}
 			d.readers = readers
 			w, err := d.steady(ctx, readers, 1500*time.Millisecond, t.window)
-			r = reading{Value: w.serverCPU / max(w.tokens, 1) * 1e6, LoadBound: w.loadBound(), Late: !w.passes(), Detail: w.String()}
+			if err == nil && w.tokens == 0 {
+				return fmt.Errorf("%w: no token came", errBehind)
+			}
+			r = reading{Value: w.serverCPU / w.tokens * 1e6, LoadBound: w.loadBound(), Late: !w.passes(), Detail: w.String()}
 			return err
 		})
 		return r, err

@@ -81,11 +81,11 @@ func (c *overloadCmd) surge(ctx context.Context, d *load, extra int) (cancels []
 	for err == nil && d.Finished < extra {
 		const every = 2 * time.Second
 		d.Measure(time.Time{}, time.Now().Add(time.Hour)) // whatever arrives, whenever it was due
-		from := time.Now()
+		from, before := time.Now(), d.Tokens
 		err = d.Run(ctx, from.Add(every), func() bool { return d.Finished == extra })
 		_, resident := usage(d.server.counted)
 		fmt.Printf("%3.0f s: %d streams, %.0f tokens/s, p99 %d ms, %.0f MiB\n", time.Since(began).Seconds(), d.Streaming-d.Finished,
-			float64(d.Delay.TotalCount())/time.Since(from).Seconds(), d.Delay.ValueAtPercentile(99)/1000, resident/(1<<20))
+			float64(d.Tokens-before)/time.Since(from).Seconds(), d.Delay.ValueAtPercentile(99)/1000, resident/(1<<20))
 		if time.Since(began) > time.Minute+10*c.Duration {
 			err = errors.Join(err, fmt.Errorf("%w: %d streams never ended", errBehind, extra-d.Finished))
 		}

@@ -36,7 +36,7 @@ type row struct {
 	Goal  float64 `json:"goal"`
 	Ours  *side   `json:"holdfast"`
 	Peer  *side   `json:"centrifuge"`
-	// Advantage is how many times better Holdfast's median is, or 0 if a side was left out.
+	// Advantage is how many times better Holdfast's median is, or 0 if a side has no reading.
 	Advantage float64 `json:"advantage"`
 }
 
@@ -44,11 +44,13 @@ type row struct {
 type side struct {
 	Tuning   string    `json:"tuning,omitempty"`
 	Readings []reading `json:"readings"`
+	// Failures are the measurements that gave no reading.
+	Failures []string `json:"failures,omitempty"`
 
 	measure measure
 	tuning  *tuning // nil for Holdfast
 	knobs   []knob
-	warmUp  bool // a probe must come first, though there is nothing to tune
+	warmUp  bool // a probe must come first, even with nothing to tune
 	row     *row
 }
 
@@ -69,7 +71,7 @@ type reading struct {
 	Detail    string `json:"detail"`
 }
 
-// Run measures the rows, and prints the table.
+// Run measures the rows, and prints the table. A measurement that fails costs no other, but fails the run.
 func (c *tableCmd) Run(ctx context.Context, l *lab) error {
 	if c.Repeats < 1 || min(c.Window, c.Probe) < time.Second || min(c.Guess, c.Sockets) < 20 {
 		return errors.New("--repeats must be at least 1, --window and --probe at least 1s, and --guess and --sockets at least 20")
@@ -85,18 +87,14 @@ func (c *tableCmd) Run(ctx context.Context, l *lab) error {
 		}
 	}
 	for _, s := range sides {
-		if err := c.tune(ctx, l, s); err != nil {
-			return err
-		}
+		c.tune(ctx, l, s)
 	}
 	for repeat := range c.Repeats {
 		repeatBegan := time.Now()
 		for _, s := range sides {
-			r, err := c.take(ctx, l, s, s.tuning, false)
-			if err != nil {
-				return err
+			if r, ok := c.take(ctx, l, s, s.tuning, false); ok {
+				s.Readings = append(s.Readings, r)
 			}
-			s.Readings = append(s.Readings, r)
 		}
 		slices.Reverse(sides)
 		if time.Since(began)+time.Since(repeatBegan) > c.Budget && repeat+1 < c.Repeats {
@@ -104,37 +102,48 @@ func (c *tableCmd) Run(ctx context.Context, l *lab) error {
 			break
 		}
 	}
-	return c.publish(rows, time.Since(began))
+	failures := []error{ctx.Err()}
+	for _, s := range sides {
+		for _, failure := range s.Failures {
+			failures = append(failures, errors.New(failure))
+		}
+	}
+	return errors.Join(append(failures, c.publish(rows, time.Since(began)))...)
 }
 
 // tune tries each knob on the best tuning so far.
-func (c *tableCmd) tune(ctx context.Context, l *lab, s *side) error {
-	if s.tuning == nil && !s.warmUp {
-		return nil
-	}
-	best, err := c.take(ctx, l, s, s.tuning, true)
-	if err != nil || s.tuning == nil {
-		return err
-	}
+func (c *tableCmd) tune(ctx context.Context, l *lab, s *side) {
 	if c.NoTune {
 		s.knobs = nil
+	}
+	var best reading
+	if s.warmUp || len(s.knobs) > 0 {
+		best, _ = c.take(ctx, l, s, s.tuning, true)
 	}
 	for _, turn := range s.knobs {
 		candidate := *s.tuning
 		turn(&candidate)
-		r, err := c.take(ctx, l, s, &candidate, true)
-		if err != nil {
-			return err
-		}
-		if better := (r.Value < best.Value) == s.row.Less; r.Late == best.Late && better || best.Late && !r.Late {
+		if r, ok := c.take(ctx, l, s, &candidate, true); ok && r.beats(best, s.row.Less) {
 			best, s.tuning = r, &candidate
 		}
 	}
-	s.Tuning = s.tuning.String()
-	return nil
+	if s.tuning != nil {
+		s.Tuning = s.tuning.String()
+	}
 }
 
-func (c *tableCmd) take(ctx context.Context, l *lab, s *side, t *tuning, probe bool) (reading, error) {
+func (r reading) beats(other reading, less bool) bool {
+	if r.Late != other.Late || other.Value == 0 {
+		return !r.Late
+	}
+	return less && r.Value < other.Value || !less && r.Value > other.Value
+}
+
+// take makes one measurement, and reports whether it gave a figure.
+func (c *tableCmd) take(ctx context.Context, l *lab, s *side, t *tuning, probe bool) (reading, bool) {
+	if ctx.Err() != nil {
+		return reading{}, false
+	}
 	label, terms := s.row.Name+", Holdfast", trial{start: l.holdfast(ctx, setup{name: s.row.Name}), window: c.Window, probe: probe}
 	if t != nil {
 		label, terms.start = fmt.Sprintf("%s, Centrifuge (%v)", s.row.Name, t), l.peer(ctx, *t)
@@ -145,17 +154,21 @@ func (c *tableCmd) take(ctx context.Context, l *lab, s *side, t *tuning, probe b
 	note("%s %s", time.Now().Format(time.TimeOnly), label)
 	r, err := s.measure(ctx, terms)
 	if err != nil {
-		return r, fmt.Errorf("%s: %w", label, err)
+		note("  failed: %v", err)
+		if !probe || !errors.Is(err, errBehind) { // a tuning that is too slow only loses
+			s.Failures = append(s.Failures, fmt.Sprintf("%s: %v", label, err))
+		}
+		return reading{}, false
 	}
 	if r.Value > 0 {
 		note("  = %s %s; %s", figure(r.Value), s.row.Unit, r.Detail)
 	}
-	return r, nil
+	return r, r.Value > 0
 }
 
 func (c *tableCmd) publish(rows []*row, took time.Duration) error {
 	for _, r := range rows {
-		if c.Only == "both" {
+		if len(r.Ours.Readings) > 0 && len(r.Peer.Readings) > 0 {
 			if r.Advantage = median(r.Ours.values()) / median(r.Peer.values()); r.Less {
 				r.Advantage = 1 / r.Advantage
 			}

@@ -92,7 +92,7 @@ func (w *wide) transfer() error {
 			})
 		})
 	}
-	if err := run("export of all of that", w.store, "export", "--output", file); err != nil {
+	if err := run("export of all of that", w.store, "export", file); err != nil {
 		return err
 	}
 	info, err := os.Stat(file)

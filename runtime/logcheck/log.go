@@ -56,7 +56,8 @@ func (l *Log) Finished() error {
 	if l.active != nil {
 		return Broken(OneRun, "a run has no ending", *l.active, *l.last)
 	}
-	for _, id := range slices.Sorted(maps.Keys(l.queued)) {
+	if len(l.queued) > 0 {
+		id := slices.Min(slices.Collect(maps.Keys(l.queued)))
 		return Broken(OneRun, "a queued prompt never ran", l.queued[id], *l.last)
 	}
 	return nil
@@ -177,8 +178,8 @@ func (l *Log) end(e protocol.Event) error {
 		return l.dequeue(e.Data.RunID, e)
 	}
 	bySeq := func(a, b part) int { return int(l.open[a].Seq - l.open[b].Seq) }
-	for _, p := range slices.SortedFunc(maps.Keys(l.open), bySeq) {
-		invariant := Ending
+	if len(l.open) > 0 {
+		p, invariant := slices.MinFunc(slices.Collect(maps.Keys(l.open)), bySeq), Ending
 		if p.kind == "call" {
 			invariant = Calls
 		}

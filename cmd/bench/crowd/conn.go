@@ -233,7 +233,7 @@ func (c *Conn) scan(message []byte, now int64) error {
 	if c.next == before {
 		return c.inspect(message)
 	}
-	crowd.Frames++
+	crowd.Tokens, crowd.Frames = crowd.Tokens+c.next-before, crowd.Frames+1
 	if before == 0 {
 		crowd.Streaming++
 	}

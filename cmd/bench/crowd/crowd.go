@@ -25,8 +25,8 @@ type Crowd struct {
 	// Acked counts the connections that had an acknowledgement, Streaming those that
 	// had a token, and Finished those that have all the tokens they want.
 	Acked, Streaming, Finished int
-	// Frames counts the frames or chunks that held tokens.
-	Frames int64
+	// Tokens counts all that came, and Frames the messages that held them.
+	Tokens, Frames int64
 	// Delay holds, in microseconds, how late each token came that was due in the window of [Crowd.Measure].
 	Delay *hdrhistogram.Histogram
 
