@@ -7,6 +7,9 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/demo"
+	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
 	"github.com/holdfast-gateway/holdfast/runtime/store/postgres"
 	"github.com/holdfast-gateway/holdfast/runtime/store/postgres/pgtest"
 )
@@ -101,6 +104,18 @@ func TestOpen(t *testing.T) {
 		checkRefusal(t, database, postgres.Options{ReadOnly: true}, "has format 2")
 	})
 
+	t.Run("a database that is marked as a copy interrupts its runs", func(t *testing.T) {
+		database := server.Database(t)
+		config := runtime.Config{Store: open(t, database, postgres.Options{}), Agent: demo.Agent{}, Tools: demo.Tools()}
+		session := runtimetest.Open(t, runtimetest.Start(t, config), "a")
+		session.Prompt("r", "/stream 100000 1")
+		pgtest.Query(t, database, "DROP TABLE holdfast.original; CREATE TABLE holdfast.original (mark boolean)")
+		open(t, database, postgres.Options{})
+		if events := session.Until(runtimetest.Ended("r")); events[len(events)-1].Data.Code != "interrupted" {
+			t.Errorf("the run went %v", runtimetest.Types(events))
+		}
+	})
+
 	t.Run("a key that is too long fails alone", func(t *testing.T) {
 		s := open(t, server.Database(t), postgres.Options{})
 		var id string
@@ -111,5 +126,6 @@ func TestOpen(t *testing.T) {
 			t.Errorf("got %v", err)
 		}
 		mustAdd(t, s, id[:2490])
+		checkNext(t, s, id[:2490], 1)
 	})
 }

@@ -18,7 +18,7 @@ func Deltas(t testing.TB, s runtime.Store, sessions int) (commit func()) {
 		changes[i] = &runtime.Change{Key: key(fmt.Sprint(i)), Blocks: make([]runtime.Block, 1)}
 	}
 	ctx := t.Context()
-	decide := func(runtime.Tx) error {
+	decide := func(runtime.Tx) error { //nolint:unparam // Update fixes the signature
 		for i, c := range changes {
 			if c.Write = runtime.WriteProgress; !c.Known {
 				c.Write, c.Record, c.Known = runtime.WriteAll, running(logID(i)), true

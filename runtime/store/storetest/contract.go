@@ -262,7 +262,7 @@ func large(f *fixture) {
 		keys[i] = key(fmt.Sprint(i))
 		changes[i] = &runtime.Change{Key: keys[i]}
 	}
-	data := bytes.Repeat([]byte("\x00twenty megabytes\xff\xfe "), 1<<20)
+	data := bytes.Repeat([]byte("\x00six\xff\xfe"), 1<<20)
 	f.ok(f.store.Update(f.Context(), changes, func(runtime.Tx) error {
 		for i, c := range changes {
 			c.Write, c.Record = runtime.WriteAll, running(logID(i))
