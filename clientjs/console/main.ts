@@ -52,8 +52,8 @@ const client = createClient({
 const sidebar = createSidebar(createSessions({ url: './', token: login.token }), report, (sessionId) => {
   if (sessionId === page?.sessionId) location.hash = ''
 })
-const drawer = createPanel('sidebar', 860)
-createPanel('events', 1240, events.draw)
+const drawer = createPanel('sidebar', 'navigation', 860)
+createPanel('events', 'complementary', 1240, events.draw)
 
 const slots = declareSlots()
 const actions: Parameters<typeof messages>[0] = {

@@ -1,7 +1,7 @@
 import { byId } from './dom.js'
 
 /** A side panel: open from the start where it fits, and a drawer over the conversation where it does not. */
-export function createPanel(id: string, fitsFromPx: number, onOpen?: () => void) {
+export function createPanel(id: string, role: string, fitsFromPx: number, onOpen?: () => void) {
   const panel = byId(id)
   const toggle = byId(`toggle-${id}`)
   const close = byId(`close-${id}`)
@@ -12,6 +12,8 @@ export function createPanel(id: string, fitsFromPx: number, onOpen?: () => void)
     panel.hidden = !open
     toggle.ariaExpanded = `${open}`
     panel.classList.toggle('drawer', !fits.matches)
+    panel.role = fits.matches ? role : 'dialog'
+    panel.ariaModal = fits.matches ? null : 'true'
     // What lies under a drawer is out of the keyboard's reach too.
     ;(document.querySelector('main') as HTMLElement).inert = !!document.querySelector('.drawer:not([hidden])')
     if (open) onOpen?.()

@@ -134,7 +134,8 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
     })
 
   async function cancel(runId?: string) {
-    if (!runId) {
+    // As a click handler it is handed an event.
+    if (typeof runId !== 'string') {
       const earlier = prompted.length
       let now = getSnapshot()
       if (!now.synced && !now.pending.length) now = await ready()

@@ -5,6 +5,7 @@ import { StrictMode, useState } from 'react'
 import { createRoot, hydrateRoot } from 'react-dom/client'
 import { renderToString } from 'react-dom/server'
 import { expect, onTestFinished, test, vi } from 'vitest'
+import { slots as exampleSlots } from '../examples/react-chat/slots.tsx'
 import { scriptedClient } from './support/fakes.js'
 import { numbered } from './support/logs.js'
 import { fold } from './support/views.js'
@@ -117,4 +118,11 @@ test('a server render connects to nothing, and hydrates even if the session has 
   hydrateRoot(element, app, { onRecoverableError })
   await shows('<b>hi</b>[data]xxx')
   expect([onRecoverableError.mock.calls, errors.mock.calls]).toEqual([[], []])
+})
+
+test('the example’s Markdown lets no HTML, image or script link through', () => {
+  const text = '**bold** <img src=x onerror=alert(1)> ![leak](/leak) [run](javascript:alert(1))'
+  const html = renderToString(exampleSlots.render('chat.node', { node: { text } }, 'message.assistant')[0])
+  expect(html).toContain('<strong>bold</strong>')
+  expect(html).not.toMatch(/<img|\/leak|javascript:/)
 })
