@@ -79,5 +79,6 @@ func drawChart(path string, rows []*row) error {
 	if _, err := canvas.WriteTo(&image); err != nil {
 		return err
 	}
-	return save(path, image.Bytes())
+	// An SVG only names its font. Arial has the same widths.
+	return save(path, bytes.ReplaceAll(image.Bytes(), []byte("font-family:Liberation Sans"), []byte("font-family:Liberation Sans,Arial,sans-serif")))
 }

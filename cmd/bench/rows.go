@@ -49,7 +49,8 @@ func (c *tableCmd) rows(l *lab) []*row {
 		},
 		{
 			Name: "redis", Title: "Capacity; Redis, appendfsync always", Unit: "tokens/s", Least: 8, Goal: 20, Ours: ours,
-			Peer: searching(200, tuning{peerCmd: delayed(100), gogc: 400, redis: true}, flipLists, writeDelay(60), writeDelay(140), gogc(800)),
+			Peer: searching(280, tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Lists: true}, gogc: 400, redis: true},
+				flipLists, writeDelay(60), writeDelay(140), gogc(800)),
 		},
 		{
 			Name: "joined", Title: "Capacity; in memory, 8 tokens joined", Unit: "tokens/s", Least: 1, Goal: 2, Ours: ours,
@@ -62,7 +63,7 @@ func (c *tableCmd) rows(l *lab) []*row {
 		{
 			Name: "idle", Title: fmt.Sprintf("Memory for each of %s idle sockets", all), Unit: "KiB", Less: true, Least: 1.5, Goal: 2,
 			Ours: &side{measure: idle},
-			Peer: peer(idle, tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Timer: true, OffReadLoop: true}, gogc: 100}, gogc(25), flipReadLoop),
+			Peer: peer(idle, tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Timer: true, OffReadLoop: true}, gogc: 100}, gogc(25), gogc(10), flipReadLoop),
 		},
 		{
 			Name: "reconnect", Title: fmt.Sprintf("%s clients catch up on %d tokens", all, behind), Unit: "s", Less: true, Least: 2, Goal: 4,
