@@ -142,8 +142,8 @@ func (im *importer) begin(line []byte) error {
 	case (err != nil || head.Holdfast != lineExport || head.Format < 1) && im.began:
 		return errors.New("it comes after the end of the export")
 	case err != nil || head.Holdfast != lineExport || head.Format < 1:
-		return fmt.Errorf("expected %s, alone on its line and in UTF-8; name a file that holdfast export wrote, and unpack it if it is compressed",
-			protocol.AppendJSON(nil, marker{Kind: lineExport, Format: Format}))
+		return fmt.Errorf("expected %s and an LF or CRLF, not %.48q; name a file as holdfast export wrote it, and unpack it if it is compressed",
+			protocol.AppendJSON(nil, marker{Kind: lineExport, Format: Format}), line)
 	case head.Format > Format:
 		return fmt.Errorf("the export has format %d, and this version reads up to %d; upgrade holdfast", head.Format, Format)
 	}

@@ -162,13 +162,16 @@ func (s *incoming) entry(m *marker) error {
 		return errors.New("an entry needs a value, and the seq of one of the session's events")
 	}
 	kind, id, _ := strings.Cut(m.Name, "/")
+	var value any = m.Value
 	var err error
 	switch {
 	case m.Name == privateName(*m.Seq) || m.Name == stepPrivateName(*m.Seq):
 	case kind == "approval" && protocol.ValidID(id):
-		err = decodeExactly(m.Value, &approvalEntry{})
+		value = &approvalEntry{}
+		err = decodeExactly(m.Value, value)
 	case kind == "run" && protocol.ValidID(id):
 		var run runEntry
+		value = &run
 		if err = decodeExactly(m.Value, &run); err == nil && (run.Seq < 0 || run.Seq > *m.Seq || run.Started != nil && *run.Started != *m.Seq) {
 			err = fmt.Errorf("entry %s does not agree with its seq", m.Name)
 		}
@@ -180,7 +183,7 @@ func (s *incoming) entry(m *marker) error {
 	}
 	if err == nil {
 		s.named, s.lastName = s.named+1, m.Name
-		s.put(Entry{Name: m.Name, Seq: *m.Seq, Value: protocol.AppendJSON(nil, m.Value)})
+		s.put(Entry{Name: m.Name, Seq: *m.Seq, Value: protocol.AppendJSON(nil, value)})
 	}
 	return err
 }
