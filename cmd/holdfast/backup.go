@@ -49,11 +49,14 @@ func copyStore(ctx context.Context, from, to string) error {
 	var files []fs.FileInfo
 	var total int64
 	for _, entry := range entries {
+		if entry.Name() == controlSocket || entry.Name() == "LOCK" { // closing that one would release the lock
+			continue
+		}
 		info, err := os.Stat(filepath.Join(from, entry.Name()))
 		if err != nil {
 			return err
 		}
-		if info.Mode().IsRegular() && entry.Name() != "LOCK" { // closing that one would release the lock
+		if info.Mode().IsRegular() {
 			files, total = append(files, info), total+info.Size()
 		}
 	}

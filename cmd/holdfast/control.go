@@ -51,10 +51,7 @@ func serveControl(f storeFlag, opened runtime.Store, log zerolog.Logger) (stop f
 		return func() {}, nil
 	}
 	listener.SetUnlinkOnClose(false)
-	// Until now the store's directory, which is owner-only, has guarded it.
-	if err := os.Chmod(socket, 0o600); err != nil {
-		return nil, errors.Join(err, listener.Close())
-	}
+	_ = os.Chmod(socket, 0o600) // where sockets have no mode, the owner-only directory guards it alone
 	ctx, cancel := context.WithCancel(context.Background())
 	var serving sync.WaitGroup
 	serving.Go(func() {
