@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
+	"github.com/holdfast-gateway/holdfast/runtime/store/storetest"
 	"github.com/stretchr/testify/require"
 )
 
@@ -100,7 +101,8 @@ func TestAReaderInMidReplayGetsTheRightEventsOrAReset(t *testing.T) {
 		log := s.replay()
 		begin := func() *reading {
 			r := s.resume(protocol.Frame{After: new(int64(0))})
-			require.True(t, r.step() && r.step())
+			r.step() // which may be a reset
+			require.True(t, r.step())
 			return r
 		}
 		overtaken, ahead := begin(), s.resume(protocol.Frame{After: &cut})
@@ -197,8 +199,14 @@ func TestAPowerCutDuringAnImportLeavesWholeSessionsAndItCanBeRunAgain(t *testing
 		s.named("z").tell("r1", "say 5")
 		export := exportAll(t, s.store)
 		var disk powerCuts
-		target, staged := disk.open(t), 0
+		target, staged, seen := disk.open(t), 0, map[string]bool{}
 		disk.during(t, func() { importAll(t, target, export) }, func(store *embedded.Store) {
+			// Many cuts leave the same, which is checked once.
+			state := storetest.Dump(t, store)
+			if seen[state] {
+				return
+			}
+			seen[state] = true
 			left := exportAll(t, store)
 			for _, id := range []string{"a", "large", "z"} {
 				require.True(t, eventsIn(left, id) == "" || eventsIn(left, id) == eventsIn(export, id), id)
