@@ -85,7 +85,7 @@ func (d *decision) startRun(q queued, entry runEntry, text string, replaces *int
 	d.log(protocol.MessageUser, protocol.Data{RunID: q.RunID, MessageID: d.nextID("m"), Text: text, By: q.User})
 	entry.Started = &seq
 	d.put(runName(q.RunID), seq, entry)
-	d.put(startName(seq), seq, startEntry{Time: d.Record.Time})
+	d.put(startName(seq), seq, startEntry{Time: d.Record.Time, Replaces: replaces})
 	d.state.Run = &run{ID: q.RunID, User: q.User, Seq: seq, Started: d.Record.Time}
 }
 

@@ -35,7 +35,8 @@ func approvalName(approvalID string) string { return "approval/" + approvalID }
 
 // startEntry marks a run.started, where a window, a page or retention may cut.
 type startEntry struct {
-	Time int64 `json:"time"`
+	Time     int64  `json:"time"`
+	Replaces *int64 `json:"replaces,omitempty"`
 }
 
 func startName(seq int64) string { return fmt.Sprintf("start/%016x", seq) }

@@ -44,7 +44,7 @@ func (v logView) exchanges(ctx context.Context) iter.Seq2[Exchange, error] {
 				}
 				events = events[:0]
 				if replaced := event.Data.Replaces; replaced != nil {
-					to = *replaced
+					to, err = v.forgottenFrom(ctx, *replaced, event.Seq)
 				}
 			}
 			if err != nil {
@@ -54,6 +54,25 @@ func (v logView) exchanges(ctx context.Context) iter.Seq2[Exchange, error] {
 			to = min(to, first)
 		}
 	}
+}
+
+// forgottenFrom gives the first seq that is forgotten with the events from seq from
+// up to to. It is lower than from if a run among them had itself replaced earlier ones.
+func (v logView) forgottenFrom(ctx context.Context, from, to int64) (int64, error) {
+	for from < to {
+		starts, err := v.entries(ctx, EntryRange{From: startName(from), To: startName(to), Limit: math.MaxInt32})
+		if err != nil {
+			return 0, err
+		}
+		to = from
+		for _, e := range starts {
+			var start startEntry
+			if json.Unmarshal(e.Value, &start) == nil && start.Replaces != nil {
+				from = min(from, *start.Replaces)
+			}
+		}
+	}
+	return from, nil
 }
 
 func (v logView) readPrivate(ctx context.Context, from, to int64, into map[string]json.RawMessage) error {
