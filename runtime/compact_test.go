@@ -19,7 +19,6 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
-	"github.com/holdfast-gateway/holdfast/runtime/store/postgres"
 	"github.com/holdfast-gateway/holdfast/runtime/store/postgres/pgtest"
 	"github.com/stretchr/testify/require"
 )
@@ -85,13 +84,7 @@ func TestCompactionKeepsUpWithManyShortSessions(t *testing.T) {
 func TestInstancesThatCompactOneSessionAtOnceLoseNothing(t *testing.T) {
 	t.Parallel()
 	url := pgtest.URL(t)
-	instance := func() story {
-		store, err := postgres.Open(t.Context(), url, postgres.Options{})
-		require.NoError(t, err)
-		t.Cleanup(func() { _ = store.Close() })
-		return startStory(t, store, 0)
-	}
-	s, other := instance(), instance()
+	s, other := startStory(t, storeOn(t, url), 0), startStory(t, storeOn(t, url), 0)
 	s.tell("r1", "say 3")
 	s.Runtime.PlanCompaction(t.Context())()
 	s.tell("r2", "say 3")

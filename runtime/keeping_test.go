@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
+	"github.com/holdfast-gateway/holdfast/runtime/store/postgres"
 	"github.com/stretchr/testify/require"
 )
 
@@ -87,6 +88,13 @@ func storeAt(t *testing.T, dir string, opts embedded.Options) *embedded.Store {
 
 func emptyStore(t *testing.T) *embedded.Store {
 	store, err := embedded.OpenMemory()
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, store.Close()) })
+	return store
+}
+
+func storeOn(t *testing.T, postgresURL string) runtime.Store {
+	store, err := postgres.Open(t.Context(), postgresURL, postgres.Options{})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
 	return store

@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
+	"github.com/holdfast-gateway/holdfast/runtime/store/postgres/pgtest"
 	"github.com/holdfast-gateway/holdfast/runtime/store/storetest"
 	"github.com/stretchr/testify/require"
 )
@@ -256,4 +257,24 @@ func TestASessionThatIsBeingImportedIsInvisibleAndErasedIfItsImportStalls(t *tes
 		require.ErrorContains(t, <-imported, "import it again")
 		require.Empty(t, sessionIDs(t, store))
 	})
+}
+
+func TestOnPostgresALargeImportLandsBesideAnInstanceAndRetentionCutsIt(t *testing.T) {
+	t.Parallel()
+	source, url := startStory(t, emptyStore(t), 0), pgtest.URL(t)
+	source.tell("r1", "noise 1700")
+	source.named("idle").tell("r1", "say 1")
+	s := startStory(t, storeOn(t, url), 0)
+	require.EqualValues(t, 2, importAll(t, storeOn(t, url), exportAll(t, source.store)).Sessions)
+	require.True(t, source.replay() == s.replay())
+	cut := *s.Prompt("r2", "ask").Seq
+	s.await("waiting")
+	log := s.replay()
+
+	startStory(t, storeOn(t, url), time.Millisecond)
+	require.Eventually(t, func() bool {
+		return pgtest.Query(t, url, `SELECT min(first)::text FROM holdfast.blocks`) == fmt.Sprint(cut)
+	}, time.Minute, 50*time.Millisecond)
+	require.Equal(t, fromLine(log, cut), s.replay())
+	require.Equal(t, []string{"a"}, sessionIDs(t, s.store))
 }
