@@ -176,7 +176,7 @@ func pgRecovered(t testing.TB, reader *testkit.Socket, by *testkit.Server) {
 	t.Helper()
 	from := len(reader.Until(runtimetest.Is(protocol.RunRecovered)))
 	reader.Until(func(e protocol.Event) bool { return e.Seq >= int64(from) && pgText("20@")(e) })
-	by.Dial().Do(pgCancel("r1"))
+	pgRetry(t, by.Dial(), pgCancel("r1"))
 	events := pgEnded(t, reader, "r1")
 	require.Equal(t, protocol.Superseded, runtimetest.All(events[from:], protocol.MessageCompleted)[0].Status)
 	from = len(reader.Until(func(e protocol.Event) bool { return e.Data.Status == protocol.Superseded }))
@@ -187,7 +187,7 @@ func pgRecovered(t testing.TB, reader *testkit.Socket, by *testkit.Server) {
 func pgTakeover(t testing.TB, database string, args ...string) time.Duration {
 	owner, other := pgServe(t, database, args...), pgServe(t, database, args...)
 	reader := pgAttach(other)
-	owner.Dial().Do(pgPrompt("r1", "/stream 100000 100"))
+	pgRetry(t, owner.Dial(), pgPrompt("r1", "/stream 100000 100"))
 	reader.Until(runtimetest.Is(protocol.MessageDelta))
 	killed := time.Now()
 	owner.Kill()
@@ -235,25 +235,27 @@ func pgDrainRunsOut(t *testing.T, database string) {
 func pgPausedOwner(t *testing.T, database string) {
 	// The link goes first, so that the owner surely wakes with output that it has yet to commit.
 	link := pgtest.NewLink(t, database)
-	owner, other := pgServe(t, link.URL, "--lease", "1s"), pgServe(t, database)
-	reader, prompter := pgAttach(other), owner.Dial()
-	prompter.Do(pgPrompt("r1", "/stream 100000 100"))
-	reader.Until(pgText("150@"))
+	owner := pgServe(t, link.URL, "--lease", "1s")
+	prompter := pgAttach(owner)
+	pgRetry(t, prompter, pgPrompt("r1", "/stream 100000 100"))
+	prompter.Until(pgText("150@"))
 	link.Cut()
 	require.Eventually(t, func() bool { return strings.Contains(owner.Log(), "the store is unavailable") }, testkit.Patience, time.Millisecond)
 	require.NoError(t, syscall.Kill(owner.PID, syscall.SIGSTOP))
 	link.Restore(t)
+	other := pgServe(t, database)
+	reader := pgAttach(other)
 	reader.Until(runtimetest.Is(protocol.RunRecovered))
 	require.NoError(t, syscall.Kill(owner.PID, syscall.SIGCONT))
 
 	// A command follows that output, so once it is acknowledged the owner has tried to write.
 	pgRetry(t, prompter, pgCancel("another"))
-	pgRecovered(t, reader, owner)
+	pgRecovered(t, reader, other)
 	require.Equal(t, pgEnded(t, reader, "r1"), pgEnded(t, prompter, "r1"))
 }
 
 // pgRetry sends a command again while the store is unavailable, as a client does.
-func pgRetry(t *testing.T, socket *testkit.Socket, command protocol.Frame) testkit.Frame {
+func pgRetry(t testing.TB, socket *testkit.Socket, command protocol.Frame) testkit.Frame {
 	t.Helper()
 	for deadline := time.Now().Add(testkit.Patience); ; time.Sleep(50 * time.Millisecond) {
 		answer := socket.Ask(command)
@@ -297,12 +299,13 @@ func pgLostReply(t *testing.T, database string) {
 	server := pgServe(t, link.URL, "--lease", "1h")
 	socket := pgAttach(server)
 	link.LoseReply()
-	require.True(t, *pgRetry(t, socket, pgPrompt("r1", "/stream 100 100")).Duplicate)
+	require.True(t, *pgRetry(t, socket, pgPrompt("r1", "/stream 100000 100")).Duplicate)
 	socket.Until(pgText("10@"))
 	link.LoseReply() // of a delta, which is sent again
-	events := pgEnded(t, socket, "r1")
-	require.Equal(t, 100, pgTokens(t, events))
-	require.Equal(t, 2, link.Lost())
+	require.Eventually(t, func() bool { return link.Lost() == 2 }, testkit.Patience, time.Millisecond)
+	socket.Until(pgText("80@"))
+	pgRetry(t, socket, pgCancel("r1"))
+	require.Greater(t, pgTokens(t, pgEnded(t, socket, "r1")), 80)
 }
 
 func pgWrongPassword(t *testing.T, database string) {

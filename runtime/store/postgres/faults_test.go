@@ -95,8 +95,9 @@ func TestFaults(t *testing.T) {
 		database := server.Database(t)
 		// The other's lease is too long for it to evict anyone, so this is the database's own time-out.
 		paused, other := open(t, database, short), open(t, database, postgres.Options{Lease: time.Hour})
-		for range 2 { // as a new session, and then as a row
+		for pauses := 0; pauses < 2; { // as a new session, and then as a row
 			err := add(t.Context(), paused, "a", nil, func() {
+				pauses++
 				eventually(t, "the lock", func() error { return add(t.Context(), other, "a", nil) })
 			})
 			if err == nil {
@@ -131,9 +132,9 @@ func TestFaults(t *testing.T) {
 			h.await(t, "a hint of "+id, func() { mustAdd(t, watcher, "own"); mustAdd(t, writer, id) }, func() bool { return h.keys[key(id)] })
 		}
 		commit("first")
-		storetest.Deltas(t, writer, 2000) // more keys than one notice holds
+		many := storetest.Deltas(t, writer, 2000) // more keys than one notice holds
 		var before int
-		h.await(t, "all hints", func() {}, func() bool { before = h.any; return len(h.keys) == 2001 })
+		h.await(t, "all hints", many, func() bool { before = h.any; return len(h.keys) == 2001 })
 
 		killed := pgtest.Query(t, database, `SELECT count(pg_terminate_backend(pid, 10000)) FROM pg_stat_activity WHERE datname = current_database() AND query LIKE 'LISTEN%'`)
 		commit("second")

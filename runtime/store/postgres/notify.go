@@ -25,7 +25,7 @@ const (
 	noticeGap = 5 * time.Millisecond
 	// maxUntold bounds the keys that wait. More are told as anySession.
 	maxUntold     = 1 << 16
-	noticeTimeout = time.Second
+	noticeTimeout = 5 * time.Second
 )
 
 // notifier tells the other instances of commits. It does so after them, since a

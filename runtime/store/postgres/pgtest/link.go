@@ -30,7 +30,7 @@ func NewLink(t testing.TB, database string, more ...string) *Link {
 		upstream += ":5432"
 	}
 	toxics.Register("lose_reply", new(replyLoser))
-	l := &Link{proxy: toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), "postgres", "127.0.0.1:0", upstream)}
+	l := &Link{proxy: toxiproxy.NewProxy(toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop()), "postgres", "127.0.0.1:"+freePort(t), upstream)}
 	for _, toxic := range append(more, `{"type":"lose_reply","stream":"downstream"}`) {
 		added, err := l.proxy.Toxics.AddToxicJson(strings.NewReader(toxic))
 		check(t, err)

@@ -1,6 +1,7 @@
 package pgtest
 
 import (
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -50,17 +51,14 @@ type process struct {
 
 func newProcess(t testing.TB, quit os.Signal) *process {
 	t.Helper()
-	p := &process{uid: -1, gid: -1, quit: quit}
+	p := &process{uid: -1, gid: -1, quit: quit, port: freePort(t)}
 	if os.Geteuid() == 0 {
 		nobody, err := user.Lookup("nobody")
 		check(t, err)
 		p.uid, _ = strconv.Atoi(nobody.Uid)
 		p.gid, _ = strconv.Atoi(nobody.Gid)
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	check(t, err)
-	p.port = strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
-	check(t, free.Close())
+	var err error
 	p.dir, err = os.MkdirTemp("", "pgtest") // t.TempDir lies in one that another user cannot enter
 	check(t, err)
 	t.Cleanup(func() {
@@ -69,6 +67,21 @@ func newProcess(t testing.TB, quit os.Signal) *process {
 	})
 	check(t, os.Chown(p.dir, p.uid, p.gid))
 	return p
+}
+
+// freePort picks one below the range that the system hands out, so that no other
+// test's socket takes it while its server is down.
+func freePort(t testing.TB) string {
+	t.Helper()
+	for tries := 0; ; tries++ {
+		port := strconv.Itoa(10_000 + rand.IntN(22_000))
+		listener, err := net.Listen("tcp", "127.0.0.1:"+port)
+		if err == nil || tries == 100 {
+			check(t, err)
+			check(t, listener.Close())
+			return port
+		}
+	}
 }
 
 func check(t testing.TB, err error) {
