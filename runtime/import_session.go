@@ -131,7 +131,7 @@ func (s *incoming) follow(e *protocol.Event) error {
 		}
 		s.active = d.RunID
 		delete(s.queued, d.RunID)
-		s.put(Entry{Name: startName(e.Seq), Seq: e.Seq, Value: protocol.AppendJSON(nil, startEntry{Time: e.Time})})
+		s.put(Entry{Name: startName(e.Seq), Seq: e.Seq, Value: protocol.AppendJSON(nil, startEntry{Time: e.Time, Replaces: d.Replaces})})
 	case protocol.MessageUser:
 		delete(s.queued, d.Joined)
 	case protocol.RunCompleted, protocol.RunCancelled, protocol.RunFailed:
