@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"bufio"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -44,9 +45,19 @@ func requireHungUp(t *testing.T, conn net.Conn) {
 	require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 }
 
-// clientFrame is a short, whole WebSocket frame, whose mask changes nothing.
+func writeUntilError(conn net.Conn, text string) {
+	for data, err := []byte(text), error(nil); err == nil; {
+		_, err = conn.Write(data)
+	}
+}
+
+// clientFrame is a WebSocket frame whose mask changes nothing.
 func clientFrame(first byte, payload string) string {
-	return string([]byte{first, 0x80 | byte(len(payload)), 0, 0, 0, 0}) + payload
+	head := []byte{first, 0x80 | byte(len(payload))}
+	if len(payload) > 125 {
+		head = binary.BigEndian.AppendUint64([]byte{first, 0xff}, uint64(len(payload)))
+	}
+	return string(append(head, 0, 0, 0, 0)) + payload
 }
 
 func upgradeWith(auth []string) string {
@@ -194,11 +205,7 @@ func TestFloodsThatAreNoCommandsAreReadOnlyAtTheUsersRate(t *testing.T) {
 			conn := sendRaw(t, server, opening)
 			_ = conn.SetDeadline(time.Now().Add(2 * time.Second))
 			flooders.Go(func() { _, _ = io.Copy(io.Discard, conn) })
-			flooders.Go(func() {
-				for flood, err := strings.Repeat(frame, 1000), error(nil); err == nil; {
-					_, err = io.WriteString(conn, flood)
-				}
-			})
+			flooders.Go(func() { writeUntilError(conn, strings.Repeat(frame, 1000)) })
 		}
 	}
 	requireServed(t, server)

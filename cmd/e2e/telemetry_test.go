@@ -51,7 +51,7 @@ func operationsBlock(t *testing.T, language string) string {
 	return block
 }
 
-func fetchPrivate(t *testing.T, server *testkit.Server, path string) string {
+func fetchPrivate(t testing.TB, server *testkit.Server, path string) string {
 	resp, err := http.Get(server.Metrics + path)
 	require.NoError(t, err)
 	defer resp.Body.Close()
@@ -61,7 +61,7 @@ func fetchPrivate(t *testing.T, server *testkit.Server, path string) string {
 	return string(body)
 }
 
-func metricsOf(t *testing.T, server *testkit.Server) map[string]float64 {
+func metricsOf(t testing.TB, server *testkit.Server) map[string]float64 {
 	values := map[string]float64{}
 	for line := range strings.Lines(fetchPrivate(t, server, "/metrics")) {
 		if cut := strings.LastIndex(line, " "); line[0] != '#' {

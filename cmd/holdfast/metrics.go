@@ -16,7 +16,7 @@ import (
 func observe(rt *runtime.Observer, gw *gateway.Observer) prometheus.Gatherer {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	m := metrics{promauto.With(prometheus.WrapRegistererWithPrefix("holdfast_", registry))}
+	m := instruments{promauto.With(prometheus.WrapRegistererWithPrefix("holdfast_", registry))}
 
 	m.NewGauge(prometheus.GaugeOpts{Name: "build_info", Help: "The version that runs.", ConstLabels: prometheus.Labels{"version": version()}}).Set(1)
 	sockets := m.NewGaugeVec(prometheus.GaugeOpts{Name: "sockets", Help: "Open WebSockets and SSE streams."}, []string{"transport"})
@@ -44,14 +44,14 @@ func observe(rt *runtime.Observer, gw *gateway.Observer) prometheus.Gatherer {
 	return registry
 }
 
-type metrics struct{ promauto.Factory }
+type instruments struct{ promauto.Factory }
 
-func (m metrics) timer(name, help string, buckets ...float64) func(time.Duration) {
+func (m instruments) timer(name, help string, buckets ...float64) func(time.Duration) {
 	histogram := m.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
 	return func(d time.Duration) { histogram.Observe(d.Seconds()) }
 }
 
-func counter[T ~string](m metrics, name, help, label string, values ...T) func(T) {
+func counter[T ~string](m instruments, name, help, label string, values ...T) func(T) {
 	counters := m.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
 	for _, value := range values {
 		counters.WithLabelValues(string(value))
