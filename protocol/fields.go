@@ -119,14 +119,14 @@ func (v field) value(limit, maxDepth int) (json.RawMessage, *Error) {
 	if len(v.raw) > limit {
 		return nil, v.tooLarge(len(v.raw), limit)
 	}
-	if d := depth(v.raw); d > maxDepth {
+	if d := Depth(v.raw); d > maxDepth {
 		return nil, Errorf(TooLarge, "%s nests %d deep; the limit is %d", v.name, d, maxDepth)
 	}
 	return v.raw, nil
 }
 
-// depth measures the nesting of valid JSON.
-func depth(data []byte) (deepest int) {
+// Depth measures the nesting of valid JSON.
+func Depth(data []byte) (deepest int) {
 	level, quoted := 0, false
 	for i := 0; i < len(data); i++ {
 		switch c := data[i]; {

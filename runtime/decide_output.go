@@ -47,8 +47,12 @@ func (d *decision) applyOutput(out *output) {
 		d.logUsage(op.usage)
 	case note:
 		op.data.RunID, op.data.SubagentID = r.ID, subagent
+		op.data.Value, _ = shallow(op.data.Value)
 		d.log(op.eventType, op.data)
 	case reportCall:
+		if tooDeep(op.Args) {
+			op.Args = []byte("{}")
+		}
 		d.openCall(op.CallRequest, call{Phase: reported, Ref: op.ref, Subagent: subagent})
 	case callResult:
 		if i := slices.IndexFunc(r.Calls, func(c call) bool {
@@ -56,6 +60,9 @@ func (d *decision) applyOutput(out *output) {
 		}); i >= 0 {
 			if r.Calls[i].Denied {
 				op.status = protocol.Denied // the output is the upstream's word on the refusal
+			}
+			if output, cut := shallow(op.output); cut {
+				op.output, op.truncated = output, true
 			}
 			d.closeCall(r.Calls[i].ID, op)
 		}

@@ -154,8 +154,11 @@ func (t *transcript) add(e *protocol.Event) {
 		d.messageID = data.MessageID
 		d.reasoning.WriteString(data.Text)
 	case protocol.MessageCompleted:
+		if data.Status != protocol.Superseded {
+			return
+		}
 		for _, d := range t.drafts {
-			if data.Status == protocol.Superseded && d.messageID == data.MessageID {
+			if d.messageID == data.MessageID {
 				d.text.Reset()
 				d.reasoning.Reset()
 			}

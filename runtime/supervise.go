@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -62,8 +63,16 @@ func (e *execution) takeStep(view logView) {
 	}
 	t.RunInfo = p.info
 	e.supervise(p.ctx, op, cfg.StepTimeout,
-		func(ctx context.Context) (any, error) { return nil, cfg.Agent.Step(ctx, t) },
+		func(ctx context.Context) (any, error) { return nil, wellFormed(cfg.Agent.Step(ctx, t)) },
 		func(_ any, err error) { e.endStep(t, op, err) })
+}
+
+// wellFormed fills in what a RunError lacks. It is supervised, since unwrapping runs the error's own code.
+func wellFormed(err error) error {
+	if known, ok := errors.AsType[*RunError](err); ok {
+		return &RunError{cmp.Or(known.Code, codeAgentError), cmp.Or(known.Message, "the agent failed")}
+	}
+	return err
 }
 
 func (e *execution) endStep(t *Turn, op Operation, err error) {

@@ -16,7 +16,8 @@ import (
 // Turn is one step's view of its run, and its way to the log. Its methods may be
 // called from several goroutines. They return before the commit, but wait while
 // the agent is far ahead of the disk. Once the step is over they do nothing.
-// Invalid JSON given to any of them fails the run.
+// Invalid JSON given to any of them fails the run. JSON may nest 1,000 deep: a deeper
+// result or custom value is logged as a string of its start, and other JSON counts as invalid.
 type Turn struct {
 	RunInfo
 	Speaker
@@ -48,13 +49,15 @@ func (t *Turn) Call(req CallRequest) {
 	call := plannedCall{CallRequest: req}
 	call.Private = t.checked("a call's private data", req.Private)
 	var object bool
-	call.Args, object = objectArgs(req.Args)
+	if call.Args, object = objectArgs(req.Args); tooDeep(call.Args) {
+		call.Args, object = json.RawMessage("{}"), false
+	}
 	i := slices.IndexFunc(t.Tools, func(tool Tool) bool { return tool.Name == req.Name })
 	switch {
 	case i < 0:
 		call.refusal = fmt.Sprintf("There is no tool named %.100q.", req.Name)
 	case !object:
-		call.refusal = "The tool did not run: its arguments were cut short, or were not a JSON object."
+		call.refusal = "The tool did not run: its arguments were cut short, nested too deep, or were not a JSON object."
 	default:
 		call.needsApproval = t.Tools[i].NeedsApproval
 	}
@@ -158,8 +161,8 @@ func (t *Turn) checked(what string, raw json.RawMessage) json.RawMessage {
 	if len(raw) == 0 {
 		return nil
 	}
-	if !json.Valid(raw) || !utf8.Valid(raw) {
-		t.fail(errors.New(what + " is not valid JSON"))
+	if !json.Valid(raw) || !utf8.Valid(raw) || tooDeep(raw) {
+		t.fail(errors.New(what + " is not valid JSON, or nests too deep"))
 		return nil
 	}
 	return slices.Clone(raw)
