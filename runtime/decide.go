@@ -79,6 +79,9 @@ func decide(d *decision, inputs []input) {
 		in := &inputs[i]
 		var answer protocol.Answer
 		if in.action != nil {
+			if _, copied := in.action.(interrupt); copied {
+				d.Record.Time = copyTime(max(d.Record.Time, d.now))
+			}
 			d.edit()
 			answer = in.action.apply(d)
 		} else {
@@ -129,7 +132,7 @@ func (d *decision) create() {
 func (d *decision) number() (seq, time int64) {
 	r := &d.Record
 	r.Next++
-	r.Time = max(r.Time, d.now)
+	r.Time = max(r.Time, liveTime(d.now))
 	return r.Next - 1, r.Time
 }
 

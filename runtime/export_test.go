@@ -225,3 +225,52 @@ func TestALargeSessionThatIsCutShortLeavesNothing(t *testing.T) {
 	require.ErrorContains(t, err, "cut short")
 	require.Empty(t, sessionIDs(t, store))
 }
+
+// On a clock that stands still, the original's next events get the very time at which the copy is made.
+func TestAReaderOfTheOriginalIsResetAtTheEndingsOfACopy(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		s := startStory(t, emptyStore(t), 0)
+		for _, pause := range []time.Duration{0, 998 * time.Millisecond, time.Millisecond, time.Millisecond} {
+			time.Sleep(pause)
+			s = s.named(fmt.Sprint("at", time.Now().UnixMilli()))
+			s.Prompt("r1", "hang")
+			shared := len(s.Until(runtimetest.Is(protocol.MessageDelta)))
+			copied := emptyStore(t)
+			importAll(t, copied, exportAll(t, s.store))
+			s.Do(protocol.Frame{Type: protocol.Cancel})
+
+			restored := startStory(t, copied, 0).named(s.Key.ID)
+			for i, e := range decodeLines(t, s.replay()) {
+				resets := restored.resume(protocol.Frame{After: &e.Seq, AfterTime: &e.Time}).finish().resets
+				require.Equal(t, i >= shared, len(resets) == 1, "%s, seq %d", s.Key.ID, i)
+			}
+		}
+	})
+}
+
+func TestImportNamesASessionThatHasGoneAnotherWay(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		s, moved := startStory(t, emptyStore(t), 0), emptyStore(t)
+		s.tell("r1", "say 1")
+		s.named("large").tell("r1", "noise 1700")
+		s.named("running").Prompt("r1", "hang")
+		s.named("running").Until(runtimetest.Is(protocol.MessageDelta))
+		first := exportAll(t, s.store)
+		importAll(t, moved, first)
+		s.named("running").Do(protocol.Frame{Type: protocol.Cancel})
+		there := startStory(t, moved, 0)
+		for _, id := range []string{"a", "large", "running"} {
+			time.Sleep(2 * time.Second)
+			s.named(id).tell("here", "say 1")
+			time.Sleep(2 * time.Second)
+			there.named(id).tell("there", "say 20")
+		}
+		s.Runtime.Close()
+		there.Runtime.Close()
+
+		require.Equal(t, runtime.Transfer{Present: 3}, importAll(t, moved, first))
+		require.Equal(t, runtime.Transfer{Present: 3}, importAll(t, s.store, first), "the original differs only in the copy's endings")
+		done := importAll(t, moved, exportAll(t, s.store))
+		require.Equal(t, []int64{0, 3}, []int64{done.Present, done.Failed})
+	})
+}

@@ -108,9 +108,8 @@ func (im *importer) line(ctx context.Context, line []byte) error {
 		return errors.New(`expected a "session" line or "export.end"; a line is missing before this one`)
 	case m.Kind == lineSessionEnd && m.Damaged:
 		im.discard(ctx, s.arrival)
-		if im.session = nil; !s.dropped {
-			im.leaveOut(s.key, errors.New("it was damaged when it was exported"))
-		}
+		im.session = nil
+		im.leaveOut(s.key, errors.New("it was damaged when it was exported"))
 		return nil
 	case m.Kind == lineSessionEnd:
 		if err = s.end(&m); err == nil {

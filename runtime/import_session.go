@@ -79,7 +79,9 @@ func (s *incoming) event(line []byte) error {
 	}
 	s.next++
 	s.events++
-	s.record.Time = e.Time
+	if s.record.Time = e.Time; !isCopyTime(e.Time) {
+		s.lastSeq, s.lastTime = e.Seq, e.Time
+	}
 	return nil
 }
 

@@ -39,6 +39,24 @@ func Interrupt(ctx context.Context, store Store) (Transfer, error) {
 	return done, nil
 }
 
+// A copy's endings take seqs that the original gives to other events, and only their
+// time tells a reader's cursor in one log from the same cursor in the other. So
+// the last millisecond of each second is kept for them, and a runtime steps over it.
+const copyEvery = 1000
+
+func isCopyTime(t int64) bool { return t%copyEvery == copyEvery-1 }
+
+// copyTime gives the first such millisecond after t.
+func copyTime(t int64) int64 { return (t+1)/copyEvery*copyEvery + copyEvery - 1 }
+
+// liveTime gives the first other millisecond from t on.
+func liveTime(t int64) int64 {
+	if isCopyTime(t) {
+		return t + 1
+	}
+	return t
+}
+
 type interrupt struct{}
 
 func (interrupt) apply(d *decision) protocol.Answer {

@@ -35,12 +35,16 @@ type arrival struct {
 	entries []Entry
 	size    int
 	events  int64
+	// lastSeq and lastTime are those of its last event, apart from the endings that a copy adds.
+	lastSeq, lastTime int64
 	// staged says that earlier parts are stored, and dropped that none shall be.
 	staged, dropped bool
+	// there is the record that the store had under its key.
+	there Record
 }
 
 func newArrival(key Key, thread string) *arrival {
-	return &arrival{key: key, thread: thread, record: Record{Log: newLogID(time.Now().UnixMilli())}}
+	return &arrival{key: key, thread: thread, lastSeq: -1, record: Record{Log: newLogID(time.Now().UnixMilli())}}
 }
 
 // stagingKey is the same for each attempt, so that the next one clears what the last has left.
@@ -98,6 +102,7 @@ func (a *arrival) lostStage() error {
 // finish takes a session that has been read to its end.
 func (l *landing) finish(ctx context.Context, a *arrival) error {
 	if a.dropped {
+		l.count(ctx, a)
 		return nil
 	}
 	if l.size >= importBytes || len(l.whole) == importSessions || slices.ContainsFunc(l.whole, func(b *arrival) bool { return b.key == a.key }) {
@@ -109,48 +114,46 @@ func (l *landing) finish(ctx context.Context, a *arrival) error {
 		l.whole, l.size = append(l.whole, a), l.size+a.size
 		return nil
 	}
-	var there Record
 	err := l.update(ctx, []Key{a.stagingKey(), a.key}, func(_ Tx, changes []*Change) error {
 		staged := changes[0]
 		if staged.Record.Log != a.record.Log {
 			return a.lostStage()
 		}
 		staged.Write, staged.Record = WriteAll, Record{}
-		if there = a.land(changes[1]); there.Exists() {
+		if a.land(changes[1]); a.there.Exists() {
 			staged.Erase = a.record.Log
 		}
 		return nil
 	})
 	if err == nil {
-		l.count(a, there)
+		l.count(ctx, a)
 	}
 	return err
 }
 
-// land makes c create the session. If one is there already, it gives that one's record instead.
-func (a *arrival) land(c *Change) (there Record) {
-	if there = c.Record; !there.Exists() {
+// land makes c create the session, unless one is there already.
+func (a *arrival) land(c *Change) {
+	if a.there = c.Record; !a.there.Exists() {
 		c.Write, c.Record, c.Blocks, c.Entries = WriteAll, a.record, a.blocks, a.entries
 	}
-	return there
 }
 
 // flush commits the sessions that wait.
 func (l *landing) flush(ctx context.Context) error {
 	// Those that exist are found without a lock, which one that streams would seldom yield.
-	arrivals, err := l.absent(ctx, l.whole)
-	if l.whole, l.size = nil, 0; err != nil || len(arrivals) == 0 {
-		return err
+	whole := l.whole
+	l.whole, l.size = nil, 0
+	arrivals, err := l.absent(ctx, whole)
+	if err == nil && len(arrivals) > 0 {
+		err = l.update(ctx, keysOf(arrivals), func(_ Tx, changes []*Change) error {
+			for i, a := range arrivals {
+				a.land(changes[i])
+			}
+			return nil
+		})
 	}
-	there := make([]Record, len(arrivals))
-	err = l.update(ctx, keysOf(arrivals), func(_ Tx, changes []*Change) error {
-		for i, a := range arrivals {
-			there[i] = a.land(changes[i])
-		}
-		return nil
-	})
-	for i := 0; err == nil && i < len(arrivals); i++ {
-		l.count(arrivals[i], there[i])
+	for i := 0; err == nil && i < len(whole); i++ {
+		l.count(ctx, whole[i])
 	}
 	return err
 }
@@ -165,9 +168,7 @@ func (l *landing) absent(ctx context.Context, arrivals []*arrival) (rest []*arri
 		return nil, err
 	}
 	for i, a := range arrivals {
-		if a.dropped = records[i].Exists(); a.dropped {
-			l.count(a, records[i])
-		} else {
+		if a.there, a.dropped = records[i], records[i].Exists(); !a.dropped {
 			rest = append(rest, a)
 		}
 	}
@@ -181,17 +182,36 @@ func keysOf(arrivals []*arrival) (keys []Key) {
 	return keys
 }
 
-// count notes what came of an arrival, given the record that was there before it.
-func (l *landing) count(a *arrival, there Record) {
-	switch st, err := decodeState(&there); {
-	case !there.Exists():
+// count notes what came of an arrival that has been read to its end.
+func (l *landing) count(ctx context.Context, a *arrival) {
+	if !a.there.Exists() {
 		l.Sessions++
 		l.Events += a.events
-	case err == nil && st.Thread == a.thread && there.Next >= a.record.Next:
+	} else if err := l.holds(ctx, a); err != nil {
+		l.leaveOut(a.key, err)
+	} else {
 		l.Present++
-	default:
-		l.leaveOut(a.key, errors.New("the store has a session of that name with other events; delete that one first to import this"))
 	}
+}
+
+// holds fails unless the session that was there has all of the arrival's events. Two
+// copies of one session share a thread, and may each have gone on in their own way.
+func (l *landing) holds(ctx context.Context, a *arrival) error {
+	there, err := readFound(l.store, Listed{a.key, a.there})
+	if err != nil {
+		return err
+	}
+	reason := protocol.ResetDiverged
+	if there.state.Thread == a.thread && there.next >= a.record.Next {
+		if a.lastSeq < 0 {
+			return nil
+		}
+		reason, err = there.check(ctx, a.lastSeq, &a.lastTime)
+	}
+	if reason == protocol.ResetDiverged {
+		return errors.New("the store has a session of that name with other events; delete that one first to import this")
+	}
+	return err
 }
 
 // discard erases what has been staged of a session. If that fails, housekeeping will.
