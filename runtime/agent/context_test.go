@@ -91,3 +91,36 @@ func TestOneLongRunLosesItsOldestSteps(t *testing.T) {
 		contains(t, s.request(-1).Raw, "the task")
 	})
 }
+
+func TestHistoryShrinksWhenNoMinuteOfTheRateLimitCouldHoldIt(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		s := start(t, a, agent.Config{}, func(x exchange) {
+			if len(x.body.Raw) > 2000 {
+				x.refuse(http.StatusTooManyRequests, `{"error":{"message":"Request too large for m on tokens per min (TPM): Limit 500, Requested 600."}}`)
+				return
+			}
+			x.send(a.spell(reply{text: "ok"})...)
+		}).session("a")
+		for i := range 6 {
+			equal(t, "view", s.ask(padded(i)).String(), "ok | completed stop")
+		}
+	})
+}
+
+func TestAPromptThatTheProviderRefusesDoesNotEndTheConversation(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		s := start(t, a, agent.Config{}, func(x exchange) {
+			if strings.Contains(x.body.Raw, "forbidden") {
+				x.refuse(http.StatusBadRequest, `{"error":{"code":"content_filter","message":"The prompt was filtered."}}`)
+				return
+			}
+			x.send(a.spell(reply{text: "ok"})...)
+		}).session("a")
+		s.ask("my name is Ada")
+		equal(t, "the refused prompt", s.ask("forbidden").ending(), "failed upstream_error")
+		for range 2 {
+			equal(t, "a later one", s.ask("something else").String(), "ok | completed stop")
+			contains(t, s.request(-1).Raw, "my name is Ada")
+		}
+	})
+}

@@ -150,3 +150,12 @@ func TestBadSettingsAreRefusedWithoutShowingThem(t *testing.T) {
 		}
 	})
 }
+
+func TestASecretInThePathOfTheURLIsNotShown(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		const hook = "/webhook/6f1c0a52-93d7-4a0e-b1de-07c4e5d3a9f8"
+		a.path = hook + a.path
+		got := start(t, a, agent.Config{URL: "MOCK" + hook + "/v1"}, func(x exchange) { x.refuse(http.StatusNotFound, "") }).session("a").ask("hi")
+		contains(t, got.message(), "/webhook/[redacted]/v1/")
+	})
+}

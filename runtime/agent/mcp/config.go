@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"net/url"
 	"os"
 	"regexp"
 	"slices"
@@ -20,19 +21,24 @@ import (
 
 // Server says how to reach one MCP server: by Command over stdio, or by URL over streamable HTTP.
 type Server struct {
+	// Name tells the server from others, in messages and in the names of tools that clash.
 	Name string
 
+	// Command is a program, which is run in Dir with Args and no shell.
 	Command string
 	Args    []string
 	// Env is added to a minimal environment.
 	Env map[string]string
 	Dir string
 
+	// URL is the endpoint, and Headers go with each request to it.
 	URL     string
 	Headers map[string]string
 
 	// Allow names the tools that run without approval.
 	Allow []string
+	// Exclude names tools that are not offered. Include, unless nil, names the only ones that are.
+	Exclude, Include []string
 	// Shared is the operator's word that all users may reach the same instance.
 	Shared bool
 }
@@ -46,6 +52,9 @@ type fileEntry struct {
 	Allow                   []string
 	AutoApprove             []string
 	AlwaysAllow             []string
+	DisabledTools           []string
+	ExcludeTools            []string
+	IncludeTools            []string
 	Shared, Disabled        bool
 }
 
@@ -124,6 +133,7 @@ func (e fileEntry) server(name string) (Server, error) {
 		Name: name, Command: x.expand(e.Command), Dir: x.expand(e.Cwd), URL: x.expand(cmp.Or(e.HTTPURL, e.URL, e.ServerURL)),
 		Env: x.values(e.Env), Headers: x.values(e.Headers),
 		Allow: slices.Concat(e.Allow, e.AutoApprove, e.AlwaysAllow), Shared: e.Shared,
+		Exclude: slices.Concat(e.DisabledTools, e.ExcludeTools), Include: e.IncludeTools,
 	}
 	for _, arg := range e.Args {
 		s.Args = append(s.Args, x.scalar(arg))
@@ -144,11 +154,27 @@ func (s Server) check() error {
 	return nil
 }
 
+func (s Server) offers(tool string) bool {
+	return !slices.Contains(s.Exclude, tool) && (s.Include == nil || slices.Contains(s.Include, tool))
+}
+
+// secretArg finds a value that follows a flag such as --api-key, or a scheme such as Bearer.
+var secretArg = regexp.MustCompile(`(?i)(?:key|token|secret|password|bearer)[=: ]+(\S+)`)
+
 // secrets gives the values that no message may show.
 func (s Server) secrets() []string {
 	secrets := slices.Collect(maps.Values(s.Env))
 	for _, value := range s.Headers {
 		secrets = append(secrets, value[strings.LastIndexByte(value, ' ')+1:]) // Without a scheme such as "Bearer".
+	}
+	// A server that fails to start often repeats its arguments.
+	for _, match := range secretArg.FindAllStringSubmatch(strings.Join(s.Args, " "), -1) {
+		secrets = append(secrets, match[1])
+	}
+	for _, arg := range s.Args {
+		if address, err := url.Parse(arg); err == nil && address.Host != "" {
+			secrets = append(secrets, upstream.URLSecrets(address)...)
+		}
 	}
 	if address, err := upstream.ParseURL(s.URL); err == nil {
 		secrets = append(append(secrets, upstream.URLSecrets(address)...), address.EscapedPath()) // Hosted servers put keys in the path.

@@ -72,7 +72,9 @@ func (l *link) list(ctx context.Context) (tools []*sdk.Tool, err error) {
 		if err != nil {
 			return nil, l.errorf("did not list its tools: %v", err)
 		}
-		tools = append(tools, tool)
+		if l.offers(tool.Name) {
+			tools = append(tools, tool)
+		}
 	}
 	l.log.Info().Int("tools", len(tools)).Msg("MCP server is ready")
 	return tools, nil

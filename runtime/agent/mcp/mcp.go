@@ -64,7 +64,7 @@ func Start(ctx context.Context, servers []Server, opts Options) (*Toolbox, error
 		}
 		for _, name := range l.Allow {
 			if !slices.ContainsFunc(listed[i], func(tool *sdk.Tool) bool { return tool.Name == name }) {
-				l.log.Warn().Str("tool", name).Msg("the MCP file allows a tool that the server does not have")
+				l.log.Warn().Str("tool", name).Msg("the MCP file allows a tool that the server does not offer")
 			}
 		}
 	}

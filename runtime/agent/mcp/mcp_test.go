@@ -213,3 +213,27 @@ func TestHTTPServerThatRestartsIsJoinedAgain(t *testing.T) {
 		}
 	}
 }
+
+func TestToolsThatTheFileTurnsOffAreNotOffered(t *testing.T) {
+	t.Parallel()
+	listed, err := read(t, `{"mcpServers": {"s": {"command": "a", "includeTools": ["env", "die", "big"], "disabledTools": ["die"], "excludeTools": ["big"]}}}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	server := stdio("s")
+	server.Include, server.Exclude = listed[0].Include, listed[0].Exclude
+	if tools := start(t, server).Tools; len(tools) != 1 || tools[0].Name != "env" {
+		t.Errorf("got %d tools, want only env", len(tools))
+	}
+}
+
+func TestSecretsInArgumentsAreNotRepeated(t *testing.T) {
+	t.Parallel()
+	_, err := mcp.Start(t.Context(), []mcp.Server{{Name: "s", Command: "sh", Args: []string{
+		"-c", `echo bad usage: "$@" >&2`, "sh", "--api-key", "hunter21", "--token=hunter22", "Authorization: Bearer hunter23", "postgres://me:hunter24@db/notes",
+	}}}, mcp.Options{})
+	expect(t, fmt.Sprint(err), "bad usage")
+	if strings.Contains(fmt.Sprint(err), "hunter") {
+		t.Error(err)
+	}
+}

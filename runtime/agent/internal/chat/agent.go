@@ -121,6 +121,11 @@ func (s *step) adapt(fault *upstream.Fault) bool {
 	case fault.Code == upstream.CodeError && !fault.Passing && !s.unsigned && strings.Contains(fault.Message, "signature"):
 		s.unsigned = true
 		return true
+	// So would an earlier prompt that the provider's filter refuses each time that it sees it.
+	case fault.Code == upstream.CodeError && !fault.Passing && fault.Refused:
+		before := len(s.runs)
+		s.runs = s.runs.WithoutUnanswered()
+		return len(s.runs) < before
 	}
 	return false
 }

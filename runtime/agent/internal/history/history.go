@@ -41,6 +41,16 @@ func (r Runs) Fit(budget int) Runs {
 	return fitted
 }
 
+// WithoutUnanswered gives r without the earlier runs in which the agent said nothing.
+func (r Runs) WithoutUnanswered() (kept Runs) {
+	for age, run := range r {
+		if age == 0 || slices.ContainsFunc(run.Messages, Answered) {
+			kept = append(kept, run)
+		}
+	}
+	return kept
+}
+
 // Load takes whole runs, and reads no further than the first that does not fit in
 // budget tokens. Only a run that is too large by itself is shortened. The current
 // one is never left out.

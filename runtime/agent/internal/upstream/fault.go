@@ -107,6 +107,9 @@ func classify(status int, body string) *Fault {
 	switch {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		return &Fault{Code: CodeUnauthorized}
+	// A request that is larger than a whole minute's allowance gets 429 too, and never passes.
+	case status == http.StatusTooManyRequests && says("request too large"):
+		return &Fault{Code: CodeTooLong}
 	case status == http.StatusTooManyRequests:
 		return &Fault{Code: CodeRateLimited, Passing: !says("insufficient_quota")}
 	// No status stands for a request that is too long, and each server has its own words.

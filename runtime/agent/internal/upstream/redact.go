@@ -8,6 +8,8 @@ import (
 const (
 	// secretChars is the length below which a value is a placeholder or a switch, and no secret.
 	secretChars = 6
+	// segmentChars is the length from which a part of a path is taken for a key, as in a webhook's address.
+	segmentChars = 20
 	// messageBytes bounds what is repeated of an upstream's words.
 	messageBytes = 1000
 )
@@ -18,6 +20,11 @@ func URLSecrets(address *url.URL) []string {
 	secrets := []string{address.RawQuery, password}
 	for _, values := range address.Query() {
 		secrets = append(secrets, values...)
+	}
+	for segment := range strings.SplitSeq(address.Path, "/") {
+		if len(segment) >= segmentChars {
+			secrets = append(secrets, segment)
+		}
 	}
 	return secrets
 }

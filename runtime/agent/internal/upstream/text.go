@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/tidwall/gjson"
 )
 
@@ -90,11 +91,5 @@ func Valid(text string) bool {
 // Marshal encodes a value that is known to be encodable, without the HTML escapes
 // that would make a model's own arguments look different to it.
 func Marshal(value any) json.RawMessage {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	if err := enc.Encode(value); err != nil {
-		panic(err)
-	}
-	return bytes.ToValidUTF8(bytes.TrimSpace(buf.Bytes()), []byte("\uFFFD"))
+	return bytes.ToValidUTF8(protocol.AppendJSON(nil, value), []byte("\uFFFD"))
 }
