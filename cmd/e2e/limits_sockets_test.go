@@ -259,3 +259,14 @@ func TestAThousandStalledReadersKeepMemoryFlatAndHoldUpNobody(t *testing.T) {
 	metrics := metricsOf(t, server)
 	require.EqualValues(t, readers+1, metrics[`holdfast_sockets{transport="websocket"}`]+metrics[`holdfast_sockets{transport="sse"}`])
 }
+
+func TestAClientsCloseIsAnsweredEvenWhileEventsAreBeingWritten(t *testing.T) {
+	t.Parallel()
+	server := testkit.Serve(t, nil)
+	for i := range 200 {
+		socket := server.Dial()
+		socket.Until(rtest.Ended(socket.Do(promptOf(fmt.Sprint("s", i), "r1", "/stream 3 0")).RunID))
+		socket.Send(resumeOf("s0", -1))
+		require.NoError(t, socket.Close(websocket.StatusNormalClosure, ""), "socket %d", i)
+	}
+}

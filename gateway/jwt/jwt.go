@@ -18,7 +18,7 @@ import (
 const (
 	// SecretBytes is the least length of a secret: the size of HS256's hash.
 	SecretBytes = 32
-	// NoAudience, as [Config].Audience, accepts only tokens that name no audience.
+	// NoAudience is the [Config].Audience that accepts only tokens that name no audience.
 	NoAudience = "none"
 
 	// skew is how far an issuer's clock may run ahead. It excuses nbf, but never exp.
@@ -114,7 +114,7 @@ func (v *Verifier) Authenticate(ctx context.Context, c gateway.Credentials) (*ga
 	} else if errors.Is(err, gojwt.ErrTokenMalformed) {
 		return nil, errors.New("the token is not a JWT")
 	} else if err != nil {
-		return nil, fmt.Errorf("%.200v", err)
+		return nil, fmt.Errorf("%.200s", err.Error())
 	}
 	if audience, err := claims.GetAudience(); v.cfg.Audience == NoAudience && (err != nil || len(audience) > 0) {
 		return nil, errors.New("the token names an audience, and this server expects none")
