@@ -34,4 +34,5 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, args...), Retry: retry}
 }
 
+// Error gives the code and the message.
 func (e *Error) Error() string { return string(e.Code) + ": " + e.Message }

@@ -28,14 +28,17 @@ func (f AgentFunc) Step(ctx context.Context, turn *Turn) error { return f(ctx, t
 // logged. Of any other error from Step they see only the code "agent_error", and
 // the text goes to the server's log alone.
 type RunError struct {
+	// Code goes into run.failed. The default is "agent_error".
 	Code    string
 	Message string
 }
 
+// Error gives the code and the message.
 func (e *RunError) Error() string { return e.Code + ": " + e.Message }
 
 // Tool is something that an agent can ask the runtime to run.
 type Tool struct {
+	// Name is how the agent asks for it. Model APIs take up to 64 of A-Z a-z 0-9 _ -.
 	Name        string
 	Description string
 	// Schema is the JSON Schema of the arguments, for the model.
@@ -84,7 +87,8 @@ type CallRequest struct {
 // Question asks a user for a yes, and with a Schema also for a value.
 type Question struct {
 	Prompt string
-	// Schema is a JSON Schema that the value of a yes must satisfy, or nil.
+	// Schema is a JSON Schema that the value of a yes must satisfy, or nil. A value
+	// that takes more than 10,000 checks against parts of the schema is refused.
 	Schema json.RawMessage
 	// Ref ties the question to the reported call with that ref, if it is still open.
 	Ref string

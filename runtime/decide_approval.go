@@ -1,16 +1,12 @@
 package runtime
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
-	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
 func (d *decision) openApproval(q Question, callID string) {
@@ -99,41 +95,4 @@ func (d *decision) logResolution(i int, data protocol.Data) {
 	d.log(protocol.ApprovalResolved, data)
 	d.put(approvalName(a.ID), a.Seq, approvalEntry{Outcome: data.Outcome})
 	r.Approvals = slices.Delete(r.Approvals, i, i+1)
-}
-
-// satisfies checks a value, which is null if absent, against a schema, if there is one.
-func satisfies(schema, value json.RawMessage) error {
-	if schema == nil {
-		return nil
-	}
-	compiled, err := compileSchema(schema)
-	if err != nil {
-		return err
-	}
-	var decoded any
-	// As float64, a number such as 1e999999999 is refused instead of being worked out.
-	if value != nil {
-		if err := json.Unmarshal(value, &decoded); err != nil {
-			return err
-		}
-	}
-	err = compiled.Validate(decoded)
-	if invalid, ok := errors.AsType[*jsonschema.ValidationError](err); ok && len(invalid.Causes) > 0 {
-		return invalid.Causes[0]
-	}
-	return err
-}
-
-func compileSchema(schema json.RawMessage) (*jsonschema.Schema, error) {
-	const url = "holdfast:approval"
-	doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(schema))
-	if err != nil {
-		return nil, err
-	}
-	compiler := jsonschema.NewCompiler()
-	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // a $ref reads no file
-	if err := compiler.AddResource(url, doc); err != nil {
-		return nil, err
-	}
-	return compiler.Compile(url)
 }

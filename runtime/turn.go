@@ -75,7 +75,7 @@ func (t *Turn) Ask(q Question) {
 		q.Private = json.RawMessage("null") // the entry is what marks a question in history
 	}
 	if q.Schema != nil {
-		if _, err := compileSchema(q.Schema); err != nil {
+		if _, err := compileSchema(q.Schema, new(checks)); err != nil {
 			t.fail(fmt.Errorf("a question's schema: %w", err))
 		}
 	}
