@@ -33,7 +33,13 @@ export async function startExample(name) {
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
   if (!process.env.HOLDFAST_TEST_BINARY) {
-    execFileSync('go', ['build', '-o', binary, './cmd/holdfast'], { cwd: `${here}../..`, stdio: 'inherit' })
+    console.log('Building the server. The first time takes a minute or two.')
+    const env = { ...process.env, CGO_ENABLED: '0' }
+    execFileSync('go', ['build', '-o', binary, './cmd/holdfast'], {
+      cwd: `${here}../..`,
+      env,
+      stdio: 'inherit',
+    })
   }
   const example = await startExample(process.argv[2])
   console.log(`Open ${example.url} (the console is at ${example.server.url}). Ctrl-C stops.`)

@@ -28,17 +28,21 @@ export interface Client {
   session(sessionId: string, options?: SessionOptions): Session
   /** Drops the connection and makes a new one, asking for the token again. Call it after a login. */
   reconnect(): void
-  /** Disconnects and rejects unanswered commands. Runs go on, and stored commands stay stored. */
+  /**
+   * Disconnects, empties all views and rejects unanswered commands. Call it after a logout.
+   * Runs go on, and stored commands stay stored for their user.
+   */
   close(): void
 }
 
 /** Makes a client. It does nothing until a session is subscribed to or sent a command. */
 export function createClient(options: ClientOptions): Client {
-  const { url, token, storage, onEvent } = options
+  const { token, storage, onEvent } = options
   // Weak, so that a process which visits many sessions does not keep all their views.
   const handles = new Map<string, WeakRef<ReturnType<typeof createSession>>>()
   let state: LinkState = { connection: 'connecting' }
-  let started = false
+  /** Counts the calls of `reconnect` and `close`. After each, the user may be another one. */
+  let logins = 0
   let user: string | undefined
   /** The user that the latest token names. Unlike the server's word, it is known offline. */
   let claimed: string | undefined
@@ -68,18 +72,22 @@ export function createClient(options: ClientOptions): Client {
     renewable: typeof token === 'function',
     heartbeatMs: options.heartbeatMs ?? 15_000,
     async token(refresh) {
+      const login = logins
       const value = await tokenOf(options, refresh)
       const claims = claimsOf(value)
-      claimed = claims?.sub && JSON.stringify([claims.sub, claims.holdfast?.space])
-      if (claimed) setUser(claimed)
+      if (login === logins) {
+        claimed = claims?.sub && JSON.stringify([claims.sub, claims.holdfast?.space])
+        if (claimed) setUser(claimed)
+      }
       return value
     },
     onState(next) {
       if (next.user !== undefined) setUser(claimed ?? next.user)
       if (next.connection === 'closed') {
+        // Whoever comes next must not see the last user's data while their own token is on its way.
         outbox.abandon(next.error ?? closedError())
-      } else if (state.connection === 'closed' && user !== undefined) {
-        outbox.adopt(user)
+        tellAll('clear')
+        user = undefined
       }
       state = next
       tellAll('changed')
@@ -93,11 +101,11 @@ export function createClient(options: ClientOptions): Client {
     isOpen: () => state.connection === 'open',
     changed: (command, result) => handles.get(command.sessionId)?.deref()?.changed(command, result),
     storage,
-    prefix: `holdfast ${url} `,
+    prefix: () => `holdfast ${host.base()} `,
   })
 
   function reconnect() {
-    started = true
+    logins++
     link.connect()
   }
 
@@ -105,7 +113,7 @@ export function createClient(options: ClientOptions): Client {
     link,
     outbox,
     state: () => state,
-    start: () => started || reconnect(),
+    start: () => logins || reconnect(),
     async submit(command) {
       sessionHost.start()
       if (state.connection === 'closed') throw state.error ?? closedError()
@@ -125,7 +133,7 @@ export function createClient(options: ClientOptions): Client {
     },
     reconnect,
     close() {
-      started = true
+      logins++
       link.close()
     },
   }

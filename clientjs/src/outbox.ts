@@ -30,8 +30,8 @@ interface OutboxHost {
   /** A command entered or left. `result` is its ack, or the refusal if no caller is left to hear it. */
   changed(command: Command, result?: object): void
   storage: OutboxStorage | undefined
-  /** Starts each key in the storage. */
-  prefix: string
+  /** Starts each key in the storage. It names the gateway in full, since one origin may have several. */
+  prefix(): string
 }
 
 /** Sends commands until they are answered: one at a time for each session, so that they keep their order. */
@@ -69,7 +69,8 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     clearTimeout(entry.timer)
     let result: object | undefined
     try {
-      result = await send(entry.command)
+      // A stored command may be that of a tab which still lives, and has settled or withdrawn it since.
+      if (entry.reject || storage?.getItem(entry.key)) result = await send(entry.command)
       entry.resolve?.(result as never)
     } catch (cause) {
       const error = cause as HoldfastError
@@ -96,7 +97,7 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
       new Promise<Acks[Sent['type']]>((resolve, reject) => {
         const command: Command = JSON.parse(JSON.stringify(sent))
         clock = Math.max(clock + 1, Date.now())
-        const entry = { key: `${prefix}${clock} ${randomId()}`, command, resolve, reject, failures: 0 }
+        const entry = { key: `${prefix()}${clock} ${randomId()}`, command, resolve, reject, failures: 0 }
         for (const other of of(command.sessionId)) {
           if (
             command.type === 'cancel' &&
@@ -116,9 +117,12 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
       for (const { command } of entries) flush(command.sessionId)
     },
 
-    /** Rejects all commands. What is stored stays, for the same user's next page. */
+    /** Rejects all commands, and forgets the user. What is stored stays, for that user's next page. */
     abandon(error: HoldfastError) {
+      user = ''
       for (const entry of entries) {
+        // A caller who hears of a refusal will send the command again, so it must not also run later.
+        if (entry.reject && error.code !== 'closed') erase(entry.key)
         entry.reject?.(error)
         remove(entry)
       }
@@ -131,7 +135,7 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
       const own = [...entries]
       const keys = Array.from({ length: storage?.length ?? 0 }, (_, index) => storage?.key(index) ?? '')
       for (const key of keys.sort()) {
-        if (!key.startsWith(prefix) || own.some((entry) => entry.key === key)) continue
+        if (!key.startsWith(prefix()) || own.some((entry) => entry.key === key)) continue
         const stored = guard(() => JSON.parse(storage?.getItem(key) as string))
         if (stored?.[0] === user && stored[1]?.sessionId) {
           entries.add({ key, command: stored[1], failures: 0 })

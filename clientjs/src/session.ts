@@ -15,7 +15,7 @@ export interface Snapshot extends View {
   readonly hasMore: boolean
   /** Whether the view has caught up with the log. It tells an empty session from one that is loading. */
   readonly synced: boolean
-  /** Grows when a view ends: its last subscriber left, the log was replaced, or the user changed. */
+  /** Grows when a view ends: its last subscriber left, the log was replaced, the user changed, or the client closed. */
   readonly epoch: number
   readonly connection: Connection
   /** Why the client cannot connect or read, or why a prompt of an earlier page was refused. */
@@ -30,7 +30,7 @@ export interface Session extends Readable<Snapshot> {
   readonly id: string
   /** The snapshot that the session began with, which a server render and its hydration share. */
   getServerSnapshot(): Snapshot
-  /** Resolves once the view is `synced`. Rejects on an error that retrying cannot cure. */
+  /** Resolves once the view is `synced`. Rejects on an error that retrying cannot cure, or has not in 10 s. */
   ready(): Promise<Snapshot>
   /** Shows the prompt as pending at once, and resolves when the server has it on disk. */
   prompt(text: string, options?: PromptOptions): Promise<Acks['prompt']>
@@ -53,11 +53,14 @@ export interface SessionHost {
   onEvent?(event: SessionEvent): void
 }
 
+/** After this long, `ready()` takes the next failure as the answer, so that a page can show it. */
+const patienceMs = 10_000
+
 /** Makes a session, with the levers that only the client may pull. */
 export function createSession(sessionId: string, options: SessionOptions, host: SessionHost) {
   const log = createLog(sessionId, options, host.link, changed, host.onEvent)
   /** Prompts that are acknowledged and whose first event has not arrived. They still show as pending. */
-  let landing: (WaitingPrompt & { seq: number })[] = []
+  let landing: (WaitingPrompt & { seq: number; epoch: number })[] = []
   let pending: readonly WaitingPrompt[] = []
   /** The runIds that this object has prompted, in order. */
   const prompted: string[] = []
@@ -72,7 +75,7 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
     if (snapshot) return snapshot
     const view = log.read()
     const { connection, error } = host.state()
-    landing = landing.filter(({ seq }) => seq > view.lastSeq)
+    landing = landing.filter(({ seq, epoch }) => seq > view.lastSeq && epoch === view.epoch)
     const unsent = host.outbox.commands(sessionId).filter((command) => command.type === 'prompt')
     // An event can overtake its ack, and a stored prompt may have been logged before the reload.
     const unseen = [...landing, ...unsent].filter(
@@ -116,7 +119,6 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
       setTimeout(() => {
         if (subscribers) return
         log.detach()
-        landing = []
         handle.changed()
       })
     }
@@ -124,9 +126,11 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
 
   const ready = () =>
     new Promise<Snapshot>((resolve, reject) => {
+      const deadline = Date.now() + patienceMs
       const unsubscribe = subscribe((now) => {
-        const error = now.connection === 'closed' ? now.error : log.read().error
-        if (now.connection === 'closed' || (error && !error.retry)) reject(error ?? closedError())
+        const error = host.state().error ?? log.read().error
+        if (now.connection === 'closed' || (error && (!error.retry || Date.now() > deadline)))
+          reject(error ?? closedError())
         else if (now.synced) resolve(now)
         else return
         unsubscribe()
@@ -168,14 +172,14 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
     changed(command?: Command, result?: object) {
       if (command?.type === 'prompt' && result) {
         if (result instanceof HoldfastError) lostPrompt = result
-        else if (subscribers) landing.push({ ...command, seq: (result as Acks['prompt']).seq })
+        else if (subscribers)
+          landing.push({ ...command, ...(result as Acks['prompt']), epoch: log.read().epoch })
       }
       changed()
     },
 
     clear() {
       log.clear()
-      landing = []
       lostPrompt = undefined
       changed()
     },

@@ -1,4 +1,4 @@
-import type { HoldfastError } from './errors.js'
+import { HoldfastError, unreachable } from './errors.js'
 import { query, request, sessionPath } from './http.js'
 import { baseOf, type GatewayOptions, tokenOf } from './options.js'
 import type { SessionRow } from './protocol.js'
@@ -22,8 +22,10 @@ export function createSessions(options: GatewayOptions): Sessions {
       const response = await request(host, await tokenOf(options, refresh), path, init)
       return (response.status === 204 ? undefined : await response.json()) as never
     } catch (error) {
+      // Something other than the gateway answered, such as a page's own index.html.
+      if (!(error instanceof HoldfastError)) throw unreachable(host.base())
       const renewable = !refresh && typeof options.token === 'function'
-      if (!renewable || (error as HoldfastError).code !== 'unauthorized') throw error
+      if (!renewable || error.code !== 'unauthorized') throw error
       return call(path, init, true)
     }
   }

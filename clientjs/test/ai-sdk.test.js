@@ -37,6 +37,7 @@ function setUp({ onTestFinished }, server = shared) {
     const transport = createChatTransport(client)
     const messages = await transport.loadMessages(id)
     return {
+      client,
       transport,
       chat: new Chat({ id, transport, messages, sendAutomaticallyWhen: approvalsAnswered, ...options }),
     }
@@ -94,6 +95,38 @@ describe.concurrent('the transport', () => {
       t.expect(outline((await load()).chat)).toEqual(outline(chat))
     },
   )
+
+  test('a prompt that is still on its way at a load is shown, and so is its reply', async ({ expect }) => {
+    const { client, feed } = scriptedClient({ resume: (sink) => sink.receive({ type: 'ack', head: -1 }) })
+    client.session('s').prompt('hello', { runId: 'r' })
+    const transport = createChatTransport(client)
+    const chat = new Chat({ id: 's', transport, messages: await transport.loadMessages('s') })
+    const resumed = chat.resumeStream()
+    await expect.poll(() => chat.status).not.toBe('ready')
+    feed(
+      numbered([
+        ['run.started', { runId: 'r' }],
+        ['message.assistant.started', { runId: 'r', messageId: 'm' }],
+        ['message.assistant.delta', { messageId: 'm', text: 'hi' }],
+        ['run.completed', { runId: 'r' }],
+      ]),
+    )
+    await resumed
+    expect(chat.messages.map(textOf)).toEqual(['hello', 'hi'])
+  })
+
+  test('a run that was unfinished at an earlier load is not replayed after a later one', async (t) => {
+    const { id, load } = setUp(t)
+    const { chat, transport, client } = await load()
+    await chat.sendMessage({ text: '/approve' })
+    await transport.loadMessages(id)
+    const session = client.session(id)
+    t.onTestFinished(session.subscribe(() => {}))
+    await transport.cancel(id)
+    await t.expect.poll(() => session.getSnapshot().run.status).toBe('cancelled')
+    await transport.loadMessages(id)
+    t.expect(await transport.reconnectToStream({ chatId: id })).toBe(null)
+  })
 
   test('a new message does not wait behind an approval that the user passed', async (t) => {
     const { chat } = await setUp(t).load()

@@ -232,3 +232,20 @@ test('5,000 deltas at once are one call of a listener, and one that throws harms
   expect(listener.mock.calls[0][0].nodes[0].text).toHaveLength(5000)
   expect(logged).toHaveBeenCalledOnce()
 })
+
+test('ready() gives up on a server that stays away, with the reason', async () => {
+  const { session } = await connect()
+  const code = session.ready().catch((error) => error.code)
+  await pass(30_000)
+  expect(await Promise.race([code, 'still waiting'])).toBe('unavailable')
+})
+
+test('an acknowledged prompt does not stay pending when its session is deleted', async () => {
+  const { client, receive } = scriptedClient({ send: async ({ runId }) => ({ runId, seq: 9 }) })
+  const session = client.session('s')
+  session.subscribe(() => {})
+  await session.prompt('x')
+  expect(session.getSnapshot().pending).toHaveLength(1)
+  receive({ type: 'reset', reason: 'deleted', after: -1, hasMore: false })
+  expect(session.getSnapshot().pending).toEqual([])
+})

@@ -289,6 +289,24 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     ])
   })
 
+  it('after a logout nothing of that user shows, and the next one can prompt at once', async (t) => {
+    const storage = createStorage()
+    let current = t.token
+    const { client, session, until } = t.open({ token: () => current, storage })
+    await until(ended((await session.prompt('/stream 1 0')).runId))
+    t.net.setOffline(true)
+    await until((now) => now.connection !== 'open')
+    session.prompt('a secret').catch(() => {})
+    client.close()
+    t.expect(session.getSnapshot()).toMatchObject({ nodes: [], pending: [] })
+    t.net.setOffline(false)
+    current = sign(`${t.sub}'s successor`)
+    client.reconnect()
+    const acked = session.prompt('/stream 2 0')
+    t.expect(session.getSnapshot()).toMatchObject({ nodes: [], pending: [{ text: '/stream 2 0' }] })
+    t.expect(textsOf(await until(ended((await acked).runId)))).toEqual(['/stream 2 0'])
+  })
+
   it(
     'a killed server goes on with the answer, and a replaced store resets the view',
     async ({ expect, open, server, net, token, prompt, log, matchesLog }) => {
@@ -315,4 +333,38 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     },
     { ownServer: true },
   )
+})
+
+test('over SSE, a page that wakes notices that its cookie is another user’s', async ({
+  expect,
+  onTestFinished,
+}) => {
+  let wake
+  vi.stubGlobal('addEventListener', (_, listener) => {
+    wake = listener
+  })
+  let cookie = sign('first at the keyboard')
+  const users = []
+  const client = createClient({
+    url: shared.url,
+    fetch: (url, init) => fetch(url, { ...init, headers: { authorization: `Bearer ${cookie}` } }),
+    link: (host) =>
+      sseLink({
+        ...host,
+        onState(state) {
+          if (state.user) users.push(JSON.parse(state.user)[0])
+          host.onState(state)
+        },
+      }),
+  })
+  onTestFinished(client.close)
+  await client.session('s').ready()
+  cookie = sign('second at the keyboard')
+  wake()
+  await expect.poll(() => users).toEqual(['first at the keyboard', 'second at the keyboard'])
+})
+
+test('the session list names a URL that answers with a page', async ({ expect }) => {
+  const sessions = createSessions({ url: shared.url, fetch: async () => new Response('<!doctype html>') })
+  await expect(sessions.list()).rejects.toMatchObject({ code: 'unavailable' })
 })

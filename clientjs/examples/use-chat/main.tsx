@@ -67,8 +67,8 @@ function Chat({ initial }: { initial: UIMessage[] }) {
   )
 }
 
-createRoot(document.getElementById('root') as HTMLElement).render(
-  <StrictMode>
-    <Chat initial={await transport.loadMessages(id)} />
-  </StrictMode>,
+const page = await transport.loadMessages(id).then(
+  (initial) => <Chat initial={initial} />,
+  (error) => <p role="alert">{error.message}</p>,
 )
+createRoot(document.getElementById('root') as HTMLElement).render(<StrictMode>{page}</StrictMode>)

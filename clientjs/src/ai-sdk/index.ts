@@ -3,7 +3,7 @@ import type { Client } from '../client.js'
 import { HoldfastError } from '../errors.js'
 import type { Session } from '../session.js'
 import { isActive } from '../view.js'
-import { messageKey, newRunId, runOfReply, toMessages, userMessageId } from './messages.js'
+import { messageKey, newRunId, runOfReply, toMessages, userMessage, userMessageId } from './messages.js'
 import { streamRun } from './stream.js'
 
 /** A transport for `useChat`. A chat's `id` is its session's. */
@@ -64,9 +64,15 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
       }),
 
     async loadMessages(chatId) {
-      const { run, nodes } = await client.session(chatId).ready()
-      if (isActive(run)) unfinished.set(chatId, run.runId)
-      return (await toMessages(nodes)) as Message[]
+      const { run, nodes, queued, pending } = await client.session(chatId).ready()
+      // With no run active, the reply to wait for is that of a prompt which the last page left behind.
+      const next = isActive(run) ? undefined : (queued[0] ?? pending[0])
+      const runId = isActive(run) ? run.runId : next?.runId
+      if (runId) unfinished.set(chatId, runId)
+      else unfinished.delete(chatId)
+      const messages = await toMessages(nodes)
+      if (next) messages.push(userMessage(next.runId, next.text))
+      return messages as Message[]
     },
 
     async cancel(chatId) {

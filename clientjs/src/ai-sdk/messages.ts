@@ -15,6 +15,13 @@ const replySuffix = '/reply'
 export const replyId = (runId: string) => runId + replySuffix
 export const runOfReply = (messageId: string) => messageId.slice(0, -replySuffix.length)
 
+/** The message that a prompt comes to. */
+export const userMessage = (runId: string, text: string): UIMessage => ({
+  id: userMessageId(runId),
+  role: 'user',
+  parts: [{ type: 'text', text }],
+})
+
 /** The messages that a view's nodes come to: for each run its prompts, and one reply. */
 export async function toMessages(nodes: readonly ChatNode[]): Promise<UIMessage[]> {
   const runs = new Map<string, ChatNode[]>()
@@ -25,9 +32,7 @@ export async function toMessages(nodes: readonly ChatNode[]): Promise<UIMessage[
   const messages: UIMessage[] = []
   for (const [runId, own] of runs) {
     for (const node of own) {
-      if (node.kind !== 'message.user') continue
-      const id = userMessageId(node.joined ?? runId)
-      messages.push({ id, role: 'user', parts: [{ type: 'text', text: node.text }] })
+      if (node.kind === 'message.user') messages.push(userMessage(node.joined ?? runId, node.text))
     }
     const stream = new ReadableStream<UIMessageChunk>({
       start(controller) {

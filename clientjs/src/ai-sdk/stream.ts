@@ -38,7 +38,7 @@ export function streamRun(session: Session, runId: string, options: StreamOption
         return controller.error(view.error ?? closedError())
       }
       if (!view.synced || (view.lastSeq < seq && view.epoch === epoch)) return
-      if (view.queued.some((prompt) => prompt.runId === runId)) return
+      if ([...view.queued, ...view.pending].some((prompt) => prompt.runId === runId)) return
       const nodes = view.nodes.filter((node) => node.runId === runId)
       // It was taken off the queue, replaced or deleted.
       if (!nodes.length && view.run?.runId !== runId) return finish({ type: 'abort' })

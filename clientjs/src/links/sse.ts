@@ -70,8 +70,12 @@ export const sseLink: LinkFactory = (host) => {
       live = undefined
       for (const sessionId of streams.keys()) leave(sessionId)
     }
-    // A stream cannot be pinged, and opening it again costs as little.
-    attempt.probe = resumeAll
+    attempt.probe = () => {
+      // A stream cannot be pinged, and opening it again costs as little.
+      resumeAll()
+      // Each request carries the cookie of its moment, and another tab may have changed the login.
+      greet(host, attempt).then((now) => userOf(now) === userOf(hello) || attempt.fail(), attempt.fail)
+    }
     attempt.opened(userOf(hello))
     resumeAll()
   }
