@@ -21,14 +21,16 @@ export function openComposer(session: Session, signal: AbortSignal, report: (err
     try {
       const { run } = session.getSnapshot()
       // The active run comes after the replaced one, so it is about to be forgotten anyway.
-      if (replaces && isActive(run)) await session.cancel(run.runId)
+      // The outbox keeps the order. Waiting here would keep the prompt out of it while offline.
+      if (replaces && isActive(run)) session.cancel(run.runId).catch(report)
       const busy = ifBusy.hidden || replaces ? undefined : (ifBusy.value as PromptOptions['ifBusy'])
       await session.prompt(text, { replaces, ifBusy: busy })
     } catch (error) {
-      if (signal.aborted || ['cancelled', 'user_changed'].includes((error as { code: string }).code)) return
+      if (['cancelled', 'user_changed'].includes((error as { code: string }).code)) return
       report(error)
       // A refused prompt goes back into the box, so that it is not lost.
-      if (!input.value) setEditing(replaces, text)
+      if (input.value || signal.aborted) input.value = [text, input.value].filter(Boolean).join('\n\n')
+      else setEditing(replaces, text)
     }
   }
 

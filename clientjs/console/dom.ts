@@ -30,7 +30,7 @@ export function setBadge(element: HTMLElement, status: string, label = status) {
 }
 
 /** JSON for reading. A string stands as it is. */
-export const pretty = (value: unknown) =>
+const pretty = (value: unknown) =>
   typeof value === 'string' ? value : (JSON.stringify(value, null, 2) ?? '')
 
 /** A block of data. It may scroll, so the keyboard can reach it. */

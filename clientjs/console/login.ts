@@ -47,7 +47,10 @@ export function createLogin(onChange: () => void) {
         input: { type: 'password', ariaLabel: 'Token', placeholder: 'Token', autocomplete: 'off' },
         action: 'Sign in',
       })
-      if (value) save(value)
+      if (value) return save(value)
+      // The button reloads the page, which asks again.
+      signOut.textContent = 'Sign in'
+      signOut.hidden = false
     },
   }
 }

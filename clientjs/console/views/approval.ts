@@ -1,6 +1,7 @@
 import type { ApprovalNode, Session } from '@holdfast/client'
 import type { ConsolePlugin } from '../binding.js'
 import { block, h, icon, setBadge } from '../dom.js'
+import { fieldFor } from './fields.js'
 
 /** Draws an approval: a form while it waits, and its outcome afterwards. */
 export const approvals: ConsolePlugin = ({ register }) => {
@@ -27,9 +28,7 @@ function outcome({ by, reason, value }: ApprovalNode) {
 }
 
 function form({ approvalId, schema, expiresAt }: ApprovalNode, session: Session) {
-  const wantsText = (schema as { type?: unknown } | undefined)?.type === 'string'
-  const label = wantsText ? 'Your answer' : 'Your answer, as JSON that fits the schema'
-  const value = schema ? h('textarea', { rows: 2, ariaLabel: label, placeholder: label }) : undefined
+  const value = schema ? fieldFor(schema) : undefined
   const reason = h('input', { ariaLabel: 'Reason', placeholder: 'Reason (optional)' })
   const problem = h('p', { className: 'note problem', role: 'alert' })
 
@@ -37,7 +36,7 @@ function form({ approvalId, schema, expiresAt }: ApprovalNode, session: Session)
     fields.disabled = true
     problem.textContent = ''
     try {
-      const given = approved && value ? (wantsText ? value.value : JSON.parse(value.value)) : undefined
+      const given = approved ? value?.read() : undefined
       await session.approve(approvalId, approved, { reason: reason.value || undefined, value: given })
     } catch (error) {
       problem.textContent = (error as Error).message
@@ -48,11 +47,11 @@ function form({ approvalId, schema, expiresAt }: ApprovalNode, session: Session)
   const fields = h(
     'fieldset',
     'answer',
-    value,
+    value?.element,
     reason,
     h('button', { type: 'button', onclick: () => answer(false) }, 'Deny'),
     h('button', { type: 'button', className: 'primary', onclick: () => answer(true) }, 'Approve'),
   )
   const expires = new Date(expiresAt).toLocaleString([], { dateStyle: 'medium', timeStyle: 'short' })
-  return h('div', 'body', !!schema && block(schema), fields, problem, h('p', 'note', `Expires ${expires}`))
+  return h('div', 'body', fields, problem, h('p', 'note', `Expires ${expires}`))
 }

@@ -158,6 +158,36 @@ describe.concurrent('the console', () => {
     await t.finish(...rest)
   })
 
+  it('keeps an edit that was sent offline during a run', async ({ open, net }) => {
+    const page = await open()
+    await send(page, '/approve')
+    await see(page, 'Waiting for approval')
+    net.setOffline(true)
+    await connection(page, 'reconnecting')
+    await click(page, 'Edit')
+    await send(page, '/stream 2 0')
+    await see(page, 'Sending')
+    await page.goto('about:blank')
+    net.setOffline(false)
+    await see(await open(), /^0@/)
+  })
+
+  it(
+    'gives a refused prompt back, also beside a draft in another session',
+    async ({ expect, open, net }) => {
+      const page = await open()
+      const [box, long] = [page.getByRole('textbox', { name: 'Prompt' }), 'x'.repeat(2000)]
+      net.setOffline(true)
+      await connection(page, 'reconnecting')
+      await send(page, long)
+      await click(page, 'New session')
+      await box.fill('a draft')
+      net.setOffline(false)
+      await expect.poll(() => box.inputValue()).toBe(`${long}\n\na draft`)
+    },
+    { args: ['--max-prompt-bytes', '1000'] },
+  )
+
   it('takes an approval from a second tab, by keyboard', async ({ expect, open }) => {
     const first = await open()
     await send(first, '/approve')
@@ -259,6 +289,8 @@ describe.concurrent('the console', () => {
       expect(`${page.url()} ${urls} ${server.output}`).not.toContain(token)
 
       await click(page, 'Sign out')
+      await click(page, 'Cancel')
+      await page.locator('#sidebar').getByRole('button', { name: 'Sign in' }).click()
       for (const [asks, typed] of [
         ['needs a token', 'wrong'],
         ['was refused', `Bearer ${sign('bob')} `],
