@@ -56,7 +56,7 @@ tools:
 	@.ci/check-tools
 
 $(MODULES): clientjs/package-lock.json
-	cd clientjs && npm ci --no-audit --no-fund
+	cd clientjs && npm ci --no-audit --no-fund --loglevel=error
 
 bin/golangci-lint:
 	GOBIN=$(CURDIR)/bin go install $(GOLANGCI)

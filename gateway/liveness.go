@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"maps"
 	"slices"
 	"time"
@@ -46,11 +45,10 @@ func (s *socket) checkLife() {
 	case quiet > dead || stuck > dead:
 		s.abort()
 	case quiet%sweepsPerBeat == 0:
-		s.g.running.Go(func() {
-			// Any byte from the peer counts as its answer. The time-out only bounds this goroutine.
-			ctx, cancel := context.WithTimeout(context.Background(), s.g.cfg.Heartbeat)
-			defer cancel()
-			_ = s.ws.Ping(ctx)
-		})
+		// Any byte from the peer counts as its answer.
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.probing = true
+		s.wakeWriter()
 	}
 }

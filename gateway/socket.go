@@ -38,11 +38,14 @@ type socket struct {
 	// room tells the reader that a reply was answered or sent.
 	room sync.Cond
 
-	subs map[string]*subscription
+	// subs is sorted by session id. A map would cost each socket 250 bytes.
+	subs []*subscription
 	// dirty holds the subscriptions that may have something to send.
 	dirty []*subscription
 
 	writing bool
+	// probing has the writer send a ping.
+	probing bool
 	// restarting closes the socket once it has nothing left to send.
 	restarting bool
 	// muted sends nothing more, and ended says that the reader has returned.
@@ -61,6 +64,15 @@ type reply struct {
 	sub *subscription
 	// closing, if set, closes the socket after the answer.
 	closing websocket.StatusCode
+}
+
+// find gives the place of a session in subs, and its subscription if it has one.
+func (s *socket) find(sessionID string) (int, *subscription) {
+	i, ok := slices.BinarySearchFunc(s.subs, sessionID, func(sub *subscription, id string) int { return strings.Compare(sub.sessionID, id) })
+	if !ok {
+		return i, nil
+	}
+	return i, s.subs[i]
 }
 
 // subscription is a socket's cursor in one session.
@@ -115,7 +127,7 @@ func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
 		s.close(websocket.StatusProtocolError, errVersion.Message)
 	}
 	// The handler returns, which frees the request and its goroutine's large stack.
-	go s.read()
+	go s.listen()
 }
 
 func (g *Gateway) register(s *socket) bool {
@@ -164,7 +176,10 @@ func (s *socket) close(code websocket.StatusCode, reason string) {
 	defer s.mu.Unlock()
 	if !s.muted {
 		s.mute()
-		s.farewell = sync.OnceFunc(func() { _ = s.ws.Close(code, reason) })
+		s.farewell = sync.OnceFunc(func() {
+			s.wire.yield()
+			_ = s.ws.Close(code, reason)
+		})
 		s.g.running.Go(s.farewell)
 	}
 }

@@ -20,8 +20,15 @@ const (
 // headCost is what a ping counts for, in bytes of intake, for each session in its pong.
 const headCost = 32
 
-// read takes one frame, and hands over to a new goroutine for the next. Decoding
-// grows a stack that an idle socket would otherwise keep.
+// listen waits for a frame. Each wait has a new goroutine, since decoding grows a
+// stack that an idle socket would otherwise keep.
+func (s *socket) listen() {
+	for !s.wire.await() {
+		s.pace(1, 0)
+	}
+	s.read()
+}
+
 func (s *socket) read() {
 	var data []byte
 	kind, frame, err := s.ws.Reader(context.Background())
@@ -33,7 +40,7 @@ func (s *socket) read() {
 		s.g.cfg.Observer.refused(&protocol.Error{Code: protocol.TooLarge})
 	}
 	if err == nil && s.take(kind, data) {
-		go s.read()
+		go s.listen()
 	} else {
 		s.end()
 	}
@@ -115,7 +122,8 @@ func (s *socket) answer(r *reply, answer protocol.Answer) {
 // attach makes the subscription that takes effect with r's ack.
 func (s *socket) attach(r *reply, key runtime.Key) (*runtime.Cursor, *protocol.Error) {
 	s.mu.Lock()
-	refused := s.subs[key.ID] == nil && s.full()
+	_, attached := s.find(key.ID)
+	refused := attached == nil && s.full()
 	s.mu.Unlock()
 	if refused {
 		return nil, protocol.Errorf(protocol.TooLarge, "this socket has %d sessions, which is the limit; leave one", s.g.rt.Limits().SessionsPerSocket)

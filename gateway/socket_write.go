@@ -49,6 +49,10 @@ func (s *socket) write() {
 	s.wire.cork()
 	for size := 0; size < turnBytes && closing == nil; {
 		s.mu.Lock()
+		if s.probing && !s.muted {
+			s.probing = false
+			_, _ = s.wire.Write([]byte(emptyPing))
+		}
 		r, sub := s.next()
 		s.mu.Unlock()
 		if r != nil {
@@ -68,7 +72,7 @@ func (s *socket) write() {
 	}
 
 	s.mu.Lock()
-	ended, more := s.ended, !s.muted && (s.hasReply() || len(s.dirty) > 0)
+	ended, more := s.ended, !s.muted && (s.hasReply() || len(s.dirty) > 0 || s.probing)
 	restart := s.restarting && !more && len(s.replies) == 0
 	s.writing = more || ended
 	s.mu.Unlock()
@@ -101,16 +105,17 @@ func (s *socket) sendReply(r *reply) (size int) {
 	s.g.cfg.Observer.refused(answer.Error)
 	unused := r.sub
 	var revoked []*subscription
+	_, attached := s.find(r.sessionID)
 	switch {
 	case answer.Error != nil:
 	case r.frameType == protocol.Ping:
 		answer.Heads = map[string]int64{}
-		for id, sub := range s.subs {
-			answer.Heads[id] = sub.cursor.Position()
+		for _, sub := range s.subs {
+			answer.Heads[sub.sessionID] = sub.cursor.Position()
 		}
 	case r.frameType == protocol.Leave:
 		s.replace(r.sessionID, nil)
-	case r.frameType == protocol.Prompt && s.subs[r.sessionID] == nil:
+	case r.frameType == protocol.Prompt && attached == nil:
 		r.sub.cursor.MoveTo(*answer.Seq)
 		fallthrough
 	case r.frameType == protocol.Resume:
@@ -129,8 +134,8 @@ func (s *socket) sendReply(r *reply) (size int) {
 		s.attaching--
 	}
 	if r.frameType == protocol.Auth {
-		for id, sub := range s.subs {
-			if !s.who.allows(id) {
+		for _, sub := range s.subs {
+			if !s.who.allows(sub.sessionID) {
 				revoked = append(revoked, sub)
 			}
 		}
@@ -148,17 +153,14 @@ func (s *socket) sendReply(r *reply) (size int) {
 // Only the writer changes subs, so it alone may read them without the mutex.
 func (s *socket) replace(sessionID string, sub *subscription) {
 	s.mu.Lock()
-	old := s.subs[sessionID]
+	i, old := s.find(sessionID)
 	if old != nil {
 		old.active = false
 		s.dirty = slices.DeleteFunc(s.dirty, func(d *subscription) bool { return d == old })
-		delete(s.subs, sessionID)
+		s.subs = slices.Delete(s.subs, i, i+1)
 	}
 	if sub != nil {
-		if s.subs == nil {
-			s.subs = map[string]*subscription{}
-		}
-		s.subs[sessionID], sub.active = sub, true
+		s.subs, sub.active = slices.Insert(s.subs, i, sub), true
 		s.markDirty(sub)
 	}
 	s.mu.Unlock()

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 )
@@ -36,6 +37,11 @@ type wire struct {
 	net.Conn
 	// early is what the HTTP server had read past the handshake.
 	early []byte
+	// in is the WebSocket library's buffer.
+	in *bufio.Reader
+	// awaiting is held while await uses in, which it does no more once yielded is set.
+	awaiting sync.Mutex
+	yielded  atomic.Bool
 	// onRead may hold up the reader.
 	onRead func(size int)
 	// quiet counts the sweeps since the peer was heard, and stuck those since a write began, plus one.
@@ -58,6 +64,43 @@ func (w *wire) Read(p []byte) (n int, err error) {
 	w.quiet.Store(0)
 	w.onRead(n)
 	return n, err
+}
+
+// The library's own ping holds a goroutine until the pong, and its pong leaves the
+// reader waiting on a deep stack. So the wire sends an empty ping, and drops its pong.
+const (
+	emptyPing = "\x89\x00"
+	emptyPong = "\x8a\x80" // and a mask
+	pongBytes = len(emptyPong) + 4
+)
+
+// await waits between frames until the next one begins, on the smallest stack that
+// Go has. It reports whether that is one for the library. After an error it is.
+func (w *wire) await() bool {
+	w.awaiting.Lock()
+	defer w.awaiting.Unlock()
+	if w.yielded.Load() {
+		return true
+	}
+	if _, err := w.in.Peek(1); err != nil || w.in.Buffered() < pongBytes {
+		return true
+	}
+	if next, _ := w.in.Peek(len(emptyPong)); string(next) != emptyPong {
+		return true
+	}
+	_, _ = w.in.Discard(pongBytes)
+	return false
+}
+
+// yield leaves all reading to the library, whose close handshake reads from another goroutine.
+func (w *wire) yield() {
+	w.yielded.Store(true)
+	if !w.awaiting.TryLock() {
+		_ = w.SetReadDeadline(time.Unix(1, 0))
+		w.awaiting.Lock()
+		_ = w.SetReadDeadline(time.Time{})
+	}
+	w.awaiting.Unlock()
 }
 
 // Write gathers p. Unless the wire is corked, it sends it too.
@@ -106,6 +149,14 @@ func (w *wire) uncork() (err error) {
 	return err
 }
 
+// Close first sends what has been gathered, which may end with a close frame.
+func (w *wire) Close() error {
+	_ = w.SetWriteDeadline(time.Now().Add(time.Second))
+	w.cork()
+	_ = w.uncork()
+	return w.Conn.Close()
+}
+
 // hijacker hands the WebSocket library a wire, with small buffers in place of the
 // HTTP server's 8 KiB.
 type hijacker struct {
@@ -120,5 +171,7 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	}
 	early, _ := rw.Peek(rw.Reader.Buffered())
 	h.wire.Conn, h.wire.early = conn, append([]byte(nil), early...)
-	return h.wire, bufio.NewReadWriter(bufio.NewReaderSize(h.wire, 192), bufio.NewWriterSize(h.wire, 16)), nil
+	h.wire.in = bufio.NewReaderSize(h.wire, 128)
+	// A control frame fits the writer's buffer, so it reaches the wire in one piece.
+	return h.wire, bufio.NewReadWriter(h.wire.in, bufio.NewWriterSize(h.wire, 128)), nil
 }

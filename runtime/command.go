@@ -66,6 +66,7 @@ func (rt *Runtime) do(ctx context.Context, key Key, a action) protocol.Answer {
 
 // enqueue adds an input that is not held. The mutex is held.
 func (rt *Runtime) enqueue(s *session, in input) {
+	s.seal()
 	s.pending = append(s.pending, in)
 	s.size += in.weight()
 	rt.schedule.hurry(s)

@@ -2,7 +2,9 @@ package runtime
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 )
@@ -68,6 +70,7 @@ func (c *committer) add(s *session, listed *bool) {
 	if len(s.pending) == 0 {
 		return
 	}
+	s.seal()
 	n, size := fitInputs(s.pending)
 	if s.committing || c.size >= batchBytes {
 		c.schedule.hurry(s)
@@ -80,7 +83,11 @@ func (c *committer) add(s *session, listed *bool) {
 	j.session, j.inputs, j.storedState = s, s.pending[:n], s.state
 	j.Change = Change{Key: s.key, Known: s.state != nil, Record: s.record, Blocks: j.Blocks[:0]}
 	j.stored = s.record
-	s.pending, s.spare = append(s.spare[:0], s.pending[n:]...), nil
+	var spare []input
+	if s.exec != nil {
+		spare, s.exec.spareInputs = s.exec.spareInputs, nil
+	}
+	s.pending = append(spare, s.pending[n:]...)
 	s.size -= size
 	s.committing = true
 	if len(s.pending) > 0 {
@@ -142,9 +149,9 @@ func (c *committer) decideAll(ctx context.Context, tx Tx, jobs []*job) error {
 	for _, j := range jobs {
 		if j.Err == nil && (j.storedState == nil || !bytes.Equal(j.Record.State, j.stored.State)) {
 			j.storedState, j.Err = decodeState(&j.Record)
-			if _, erases := j.inputs[0].action.(erase); erases && j.Err != nil {
-				j.storedState, j.Err = &state{}, nil // a damaged session can still be deleted
-			}
+		}
+		if errors.Is(j.Err, ErrDamaged) && j.Record.Exists() && j.inputs[0].action == (erase{}) {
+			j.storedState, j.Err = noState, nil // a damaged session can still be deleted
 		}
 		if j.stored = j.Record; !j.stored.Exists() {
 			j.fresh = newLogID(c.world.now)
@@ -152,32 +159,46 @@ func (c *committer) decideAll(ctx context.Context, tx Tx, jobs []*job) error {
 	}
 	for len(jobs) > 0 {
 		var again []*job
-		var keys []EntryKey
 		for _, j := range jobs {
-			if j.Err != nil {
-				continue
-			}
-			if j.decide(&c.world, j.inputs); len(j.missing) > 0 {
-				again = append(again, j)
-				for _, name := range j.missing {
-					keys = append(keys, EntryKey{j.stored.Log, name})
+			if j.Err == nil {
+				if j.decide(&c.world, j.inputs); len(j.missing) > 0 {
+					again = append(again, j)
 				}
 			}
 		}
-		if jobs = again; len(keys) == 0 {
-			break
-		}
-		values, err := tx.Values(ctx, keys)
-		if err != nil {
-			return err
-		}
-		for _, j := range jobs {
-			if j.values == nil {
-				j.values = map[string][]byte{}
+		if jobs = again; len(jobs) > 0 {
+			if err := lookUp(ctx, tx, jobs); err != nil {
+				return err
 			}
-			for _, name := range j.missing {
-				j.values[name], values = values[0], values[1:]
-			}
+		}
+	}
+	return nil
+}
+
+// lookUp reads the entries that jobs miss. Damage fails only the job whose entry it is.
+func lookUp(ctx context.Context, tx Tx, jobs []*job) error {
+	var keys []EntryKey
+	for _, j := range jobs {
+		for _, name := range j.missing {
+			keys = append(keys, EntryKey{j.stored.Log, name})
+		}
+	}
+	values, err := tx.Values(ctx, keys)
+	switch {
+	case errors.Is(err, ErrDamaged) && len(jobs) == 1:
+		jobs[0].Err, jobs[0].damage = err, err
+		return nil
+	case errors.Is(err, ErrDamaged):
+		return cmp.Or(lookUp(ctx, tx, jobs[:len(jobs)/2]), lookUp(ctx, tx, jobs[len(jobs)/2:]))
+	case err != nil:
+		return err
+	}
+	for _, j := range jobs {
+		if j.values == nil {
+			j.values = map[string][]byte{}
+		}
+		for _, name := range j.missing {
+			j.values[name], values = values[0], values[1:]
 		}
 	}
 	return nil

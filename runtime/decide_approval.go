@@ -50,7 +50,8 @@ func (a *approve) apply(d *decision) protocol.Answer {
 	data := protocol.Data{Outcome: protocol.Denied, By: a.User, Reason: f.Reason}
 	if *f.Approved {
 		if err := satisfies(entry.Schema, f.Value); err != nil {
-			return refuse(protocol.BadFrame, "value does not satisfy the approval's schema: %.500s", strings.Join(strings.Fields(err.Error()), " "))
+			why := strings.ReplaceAll(strings.Join(strings.Fields(err.Error()), " "), "at '': ", "")
+			return refuse(protocol.BadFrame, "value does not satisfy the approval's schema: %.500s", why)
 		}
 		data.Outcome, data.Value = protocol.Approved, f.Value
 	}

@@ -83,8 +83,8 @@ func (v logView) readPrivate(ctx context.Context, from, to int64, into map[strin
 	return err
 }
 
-// draft is a Message that is being put together.
-type draft struct {
+// gathered is a Message that is being put together.
+type gathered struct {
 	Message
 	messageID       string
 	text, reasoning strings.Builder
@@ -92,16 +92,16 @@ type draft struct {
 
 // transcript folds the events of one run.
 type transcript struct {
-	private map[string]json.RawMessage
-	drafts  []*draft
+	private  map[string]json.RawMessage
+	messages []*gathered
 	// current takes the agent's output, until a result or an answer shows that its step is over.
-	current *draft
-	// owners holds the draft of each call and each question.
-	owners map[string]*draft
+	current *gathered
+	// owners holds the message of each call and each question.
+	owners map[string]*gathered
 }
 
 func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) Exchange {
-	t := transcript{private: private, owners: map[string]*draft{}}
+	t := transcript{private: private, owners: map[string]*gathered{}}
 	for i := range events {
 		e := &events[i]
 		if e.Data.SubagentID == "" {
@@ -114,7 +114,7 @@ func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) Exc
 		}
 	}
 	exchange := Exchange{RunID: events[0].Data.RunID}
-	for _, d := range t.drafts {
+	for _, d := range t.messages {
 		d.Text, d.Reasoning = d.text.String(), d.reasoning.String()
 		if d.Text != "" || d.Reasoning != "" || d.Calls != nil || d.Approvals != nil || d.Private != nil {
 			exchange.Messages = append(exchange.Messages, d.Message)
@@ -123,14 +123,14 @@ func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) Exc
 	return exchange
 }
 
-func (t *transcript) assistant(e *protocol.Event) *draft {
+func (t *transcript) assistant(e *protocol.Event) *gathered {
 	if t.current == nil {
 		seq := e.Seq
 		if e.From != nil {
 			seq = *e.From
 		}
-		t.current = &draft{Message: Message{ID: "h" + strconv.FormatInt(seq, 10)}}
-		t.drafts = append(t.drafts, t.current)
+		t.current = &gathered{Message: Message{ID: "h" + strconv.FormatInt(seq, 10)}}
+		t.messages = append(t.messages, t.current)
 	}
 	return t.current
 }
@@ -139,9 +139,9 @@ func (t *transcript) add(e *protocol.Event) {
 	data := &e.Data
 	switch e.Type {
 	case protocol.MessageUser:
-		d := &draft{Message: Message{ID: data.MessageID, FromUser: true}}
+		d := &gathered{Message: Message{ID: data.MessageID, FromUser: true}}
 		d.text.WriteString(data.Text)
-		t.drafts, t.current = append(t.drafts, d), nil
+		t.messages, t.current = append(t.messages, d), nil
 	case protocol.MessageStarted:
 		t.current = nil
 		t.assistant(e)
@@ -157,7 +157,7 @@ func (t *transcript) add(e *protocol.Event) {
 		if data.Status != protocol.Superseded {
 			return
 		}
-		for _, d := range t.drafts {
+		for _, d := range t.messages {
 			if d.messageID == data.MessageID {
 				d.text.Reset()
 				d.reasoning.Reset()

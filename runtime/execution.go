@@ -30,6 +30,9 @@ type execution struct {
 	calls       map[string]bool
 	awaitsToken bool
 	renewing    bool
+	// The buffers of the last commit, for the next deltas.
+	spareInputs []input
+	spareText   []byte
 }
 
 type prepared struct {
@@ -99,7 +102,7 @@ func (rt *Runtime) newExecution(s *session, view logView) *execution {
 func (rt *Runtime) stopExecution(s *session) {
 	if e := s.exec; e != nil {
 		e.halt()
-		s.exec, s.spare = nil, nil
+		s.exec = nil
 		rt.admission.add(e.user, -1)
 	}
 }
@@ -107,6 +110,7 @@ func (rt *Runtime) stopExecution(s *session) {
 func (e *execution) halt() {
 	e.over = true
 	e.cancel()
+	e.session.seal()
 	e.session.room.Broadcast()
 }
 
@@ -118,7 +122,7 @@ func (rt *Runtime) trace(ctx context.Context, op Operation) (context.Context, fu
 }
 
 // awaitRoom waits until the session may take more output, and reports whether the
-// turn still counts. The mutex is held, as for submit and submitDelta.
+// turn still counts. The mutex is held, as for submit.
 func (e *execution) awaitRoom(t *Turn) bool {
 	for !e.over && !t.over {
 		if e.session.size < pendingBytes {
@@ -134,42 +138,6 @@ func (e *execution) submit(in input) {
 	e.outputs++
 	in.term, in.n = e.term, e.outputs
 	e.rt.enqueue(e.session, in)
-}
-
-// submitDelta adds text to the delta that is waiting, if it can, so that they get one seq.
-func (e *execution) submitDelta(from *Speaker, eventType, text string) {
-	if !e.awaitRoom(from.turn) {
-		return
-	}
-	s := e.session
-	n := len(s.pending)
-	var last *input
-	if n > 0 {
-		last = &s.pending[n-1]
-	}
-	if last == nil || last.eventType != eventType || last.scope != from.scope || last.term != e.term ||
-		last.tries > 0 || len(last.text)+len(text) > deltaBytes {
-		var buf []byte
-		if n < cap(s.pending) {
-			buf = s.pending[:n+1][n].text[:0]
-		}
-		e.outputs++
-		s.pending = append(s.pending, input{output: output{term: e.term, n: e.outputs, scope: from.scope, eventType: eventType, text: buf}})
-		last = &s.pending[n]
-		s.size += last.weight()
-	}
-	last.text = append(last.text, text...)
-	s.size += len(text)
-	if from.streaming != eventType || s.size >= deltaBytes {
-		from.streaming = eventType
-		e.rt.schedule.hurry(s)
-	} else if !s.held {
-		units := 1 + len(s.cursors)
-		if e.rt.shared != nil {
-			units += sharedUnits
-		}
-		e.rt.schedule.hold(s, units)
-	}
 }
 
 // awaitCommit returns once all that was submitted is durable under this lease.

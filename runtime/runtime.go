@@ -131,7 +131,7 @@ func (rt *Runtime) Close() {
 					in.done(protocol.Refusal(errStopped))
 				}
 			}
-			s.pending = nil
+			s.pending, s.draft = nil, draft{}
 		})
 		waitAtMost(&rt.working, time.Second)
 	})

@@ -8,24 +8,24 @@ import (
 // readers, an execution or something to commit. Only the committer changes its
 // record, state and tail, so they move in the order of the commits.
 type session struct {
-	key Key
+	// A token touches only these two, which share a cache line.
+	mu    sync.Mutex
+	draft draft
 
-	mu sync.Mutex
-	// gone says that the session has left memory, and must be looked up again.
-	gone bool
+	key Key
 	// state is nil until the record has been read.
 	state  *state
 	record Record
 	tail   tail
 
 	pending []input
-	// spare is the slice of the last commit, whose buffers the next deltas use again.
-	spare []input
 	// size is the weight of pending, and room tells an agent that waits that it fell.
 	size int
 	room sync.Cond
 	// The session's places in the schedule, and whether the committer has it now.
 	urgent, held, stale, committing bool
+	// gone says that the session has left memory, and must be looked up again.
+	gone bool
 	// waiters wait for the record to be read.
 	waiters []chan<- loadResult
 
@@ -106,9 +106,12 @@ func (s *session) wake() {
 	}
 }
 
+// inputBytes is the weight of an input without its contents.
+const inputBytes = 128
+
 // weight is about how much memory an input holds, and adds to a commit.
 func (in *input) weight() int {
-	n := 128 + len(in.text)
+	n := inputBytes + len(in.text)
 	switch op := in.op.(type) {
 	case note:
 		n += len(op.data.Value)

@@ -31,19 +31,17 @@ func (c *committer) settle(j *job, err error) int {
 	c.publish(s, &j.Record, j.state, j.first, j.events)
 	answers := j.answers
 	for i := range j.inputs {
-		in := &j.inputs[i]
-		if in.done != nil {
-			in.done(answers[0])
+		if done := j.inputs[i].done; done != nil {
+			done(answers[0])
 			answers = answers[1:]
 		}
-		*in = input{output: output{text: in.text[:0]}}
 	}
 	if moved {
 		s.wake()
 	}
-	if s.exec != nil && len(j.inputs) <= 4 {
-		s.spare = j.inputs[:0]
-	} else if s.exec == nil && len(s.pending) == 0 {
+	if s.exec != nil {
+		s.exec.recycle(j.inputs)
+	} else if len(s.pending) == 0 {
 		s.pending = nil
 	}
 	for _, e := range j.ended {
@@ -71,7 +69,7 @@ func (c *committer) putBack(j *job, err error) {
 			kept = append(kept, in)
 			s.size += in.weight()
 		} else if in.done != nil {
-			in.done(protocol.Refusal(c.refusal(s.key, err)))
+			in.done(protocol.Refusal(c.refusal(s.key, j.Err)))
 		}
 	}
 	s.pending = slices.Concat(kept, s.pending)

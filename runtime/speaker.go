@@ -13,8 +13,9 @@ import (
 // Speaker emits the output of an agent or of one of its sub-agents. It is part of
 // a [Turn] or a [Subagent], and follows the rules of the Turn.
 type Speaker struct {
-	turn  *Turn
-	scope int
+	session *session
+	turn    *Turn
+	scope   int
 	// The start of a character whose end has not come yet, guarded by the session's mutex.
 	splitText, splitReasoning string
 	// streaming is the type of the delta that was emitted last, if nothing else came since. Same guard.
@@ -72,58 +73,12 @@ func (s *Speaker) ReportResult(ref string, value any, err error) {
 
 func (s *Speaker) emit(op any) {
 	exec := s.turn.exec
-	exec.session.mu.Lock()
-	defer exec.session.mu.Unlock()
+	s.session.mu.Lock()
+	defer s.session.mu.Unlock()
 	s.streaming = ""
 	if exec.awaitRoom(s.turn) {
 		exec.submit(input{output: output{scope: s.scope, op: op}})
 	}
-}
-
-func (s *Speaker) delta(eventType string, split *string, text string) {
-	exec := s.turn.exec
-	exec.session.mu.Lock()
-	defer exec.session.mu.Unlock()
-	if *split != "" {
-		text = *split + text
-	}
-	whole := wholeCharacters(text)
-	text, *split = text[:whole], text[whole:]
-	for text != "" {
-		n := len(text)
-		if n > deltaBytes {
-			n = wholeCharacters(text[:deltaBytes])
-		}
-		exec.submitDelta(s, eventType, text[:n])
-		text = text[n:]
-	}
-}
-
-// flush gives up on split characters. Unless told to drop them, it logs each as U+FFFD.
-func (s *Speaker) flush(drop bool) {
-	exec := s.turn.exec
-	exec.session.mu.Lock()
-	defer exec.session.mu.Unlock()
-	if s.splitReasoning != "" && !drop {
-		exec.submitDelta(s, protocol.ReasoningDelta, "\uFFFD")
-	}
-	if s.splitText != "" && !drop {
-		exec.submitDelta(s, protocol.MessageDelta, "\uFFFD")
-	}
-	s.splitText, s.splitReasoning = "", ""
-}
-
-// wholeCharacters gives the length of text without an unfinished character at its end.
-func wholeCharacters(text string) int {
-	for i := len(text) - 1; i >= 0 && i > len(text)-utf8.UTFMax; i-- {
-		if utf8.RuneStart(text[i]) {
-			if !utf8.FullRuneInString(text[i:]) {
-				return i
-			}
-			break
-		}
-	}
-	return len(text)
 }
 
 // objectArgs gives arguments that are a JSON object, and whether args was one. None counts as {}.

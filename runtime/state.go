@@ -100,11 +100,14 @@ type meter struct {
 	Streamed    int64  `json:"streamed"` // Progress.Streamed at its start
 }
 
+// noState is that of each session that does not exist.
+var noState = &state{}
+
 func decodeState(record *Record) (*state, error) {
-	st := &state{}
 	if !record.Exists() {
-		return st, nil
+		return noState, nil
 	}
+	st := &state{}
 	if err := json.Unmarshal(record.State, st); err != nil {
 		return nil, fmt.Errorf("%w: the session's state: %w", ErrDamaged, err)
 	}

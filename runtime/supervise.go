@@ -55,7 +55,7 @@ func (e *execution) takeStep(view logView) {
 	cfg, r := &e.rt.cfg, view.state.Run
 	op := Operation{Kind: "model", Name: cfg.AgentName, Session: view.key, RunID: r.ID}
 	t := &Turn{Step: r.Step, Tools: cfg.Tools, exec: e, view: view}
-	t.turn = t
+	t.session, t.turn = e.session, t
 	p, err := e.prepare()
 	if err != nil {
 		e.endStep(t, op, err)

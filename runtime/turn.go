@@ -19,8 +19,8 @@ import (
 // Invalid JSON given to any of them fails the run. JSON may nest 1,000 deep: a deeper
 // result or custom value is logged as a string of its start, and other JSON counts as invalid.
 type Turn struct {
-	RunInfo
 	Speaker
+	RunInfo
 	// Step counts the run's steps from 0. One taken again after a crash keeps its number.
 	Step int
 	// Tools are those that [Turn.Call] can ask for.
@@ -126,7 +126,7 @@ func (t *Turn) Usage(usage protocol.Usage) { t.emit(endUsage{usage}) }
 func (t *Turn) Subagent(name string) *Subagent {
 	t.mu.Lock()
 	t.scopes++
-	sub := &Subagent{Speaker{turn: t, scope: t.scopes}}
+	sub := &Subagent{Speaker{session: t.session, turn: t, scope: t.scopes}}
 	t.mu.Unlock()
 	sub.emit(startSubagent{name})
 	return sub

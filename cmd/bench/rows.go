@@ -129,7 +129,7 @@ func (l *lab) idle(sockets int) measure {
 			if err := d.attachAll(ctx, sockets, sessionName); err != nil {
 				return err
 			}
-			err := d.hold(ctx, time.Second)
+			err := d.hold(ctx, 3*time.Second)
 			_, after := usage(d.server.counted)
 			r = reading{Value: (after - before) / float64(sockets) / 1024, Detail: fmt.Sprintf("from %.0f to %.0f MiB", before/(1<<20), after/(1<<20))}
 			return err

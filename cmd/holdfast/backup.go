@@ -30,7 +30,9 @@ func (c *backupCmd) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		done, err = runtime.Interrupt(ctx, store)
+		if done, err = runtime.Interrupt(ctx, store); err == nil {
+			err = store.Sweep(ctx) // the files that were copied may hold sessions that were deleted
+		}
 		return errors.Join(err, store.Close())
 	})
 	if err != nil {

@@ -88,6 +88,6 @@ func (f *limitFlags) fitFiles(files int, log zerolog.Logger) {
 	f.MaxIdleConnections = min(f.MaxIdleConnections, files/16)
 	if room := files - min(files/4, 1280) - f.MaxIdleConnections; room < f.MaxSockets {
 		f.MaxSockets = room
-		log.Info().Int("open_files", files).Int("max_sockets", room).Msg("the limit on open files lowers --max-sockets; ulimit -n raises it")
+		log.Debug().Int("open_files", files).Int("max_sockets", room).Msg("the limit on open files lowers --max-sockets; ulimit -n raises it")
 	}
 }

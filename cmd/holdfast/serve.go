@@ -43,6 +43,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 	// What is started here lasts through the drain, which begins when ctx ends.
 	life, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
+	go tuneMemory(life)
 	if err := c.Access.configure(life, &gwConfig); err != nil {
 		return err
 	}
@@ -94,7 +95,8 @@ func (c *serveCmd) serve(ctx context.Context, listener net.Listener, cfg gateway
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	greet(listener.Addr().(*net.TCPAddr), cfg.Auth != nil)
-	cfg.Log.Info().Str("version", version()).Stringer("listen", listener.Addr()).Str("agent", cfg.Runtime.AgentName()).Msg("serving")
+	cfg.Log.Info().Str("version", version()).Stringer("listen", listener.Addr()).Str("agent", cfg.Runtime.AgentName()).
+		Int("max_sockets", cfg.Limits.Sockets).Msg("serving")
 
 	select {
 	case err = <-failed:

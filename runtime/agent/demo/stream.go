@@ -25,7 +25,9 @@ func stream(ctx context.Context, turn *runtime.Turn, args string) error {
 // reader that measures delay also sees the time by which the source ran late.
 func Stream(ctx context.Context, n, rate int, emit func(token string)) error {
 	start := time.Now()
-	var token []byte
+	var buf [40]byte
+	// Tokens after a cancel are dropped anyway, so looking five times a second will do.
+	checkEvery := max(rate/5, 1)
 	for i := range n {
 		var due time.Time
 		if rate == 0 {
@@ -39,10 +41,10 @@ func Stream(ctx context.Context, n, rate int, emit func(token string)) error {
 				return err
 			}
 		}
-		if err := ctx.Err(); err != nil {
-			return err
+		if i%checkEvery == 0 && ctx.Err() != nil {
+			return ctx.Err()
 		}
-		token = append(strconv.AppendInt(token[:0], int64(i), 10), '@')
+		token := append(strconv.AppendInt(buf[:0], int64(i), 10), '@')
 		token = append(strconv.AppendInt(token, due.UnixMicro(), 10), ' ')
 		emit(string(token))
 	}

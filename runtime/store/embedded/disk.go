@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	goruntime "runtime"
 	"strings"
 	"syscall"
 
@@ -32,6 +33,8 @@ func (g guardedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	switch {
 	case !g.inStore(g.PathDir(name)): // a checkpoint that fails does the store no harm
 		return f, err
+	case err == nil && strings.HasSuffix(name, ".sst"):
+		return yieldingFile{guardedFile{f, g.store}}, nil
 	case err == nil:
 		return guardedFile{f, g.store}, nil
 	case strings.HasSuffix(name, ".log"):
@@ -78,6 +81,19 @@ func (f guardedFile) Close() error    { return f.check(f.File.Close()) }
 
 // Preallocate does nothing, or an empty log would take a memtable's size on disk.
 func (guardedFile) Preallocate(_, _ int64) error { return nil }
+
+// yieldingFile is a table that a flush or a compaction writes. Go's scheduler gives a
+// goroutine that never blocks 10 ms for each 61 turns of the others, which would
+// stop thousands of streams for a whole flush. With a core to spare, a yield costs nothing.
+type yieldingFile struct{ guardedFile }
+
+func (f yieldingFile) Write(p []byte) (int, error) {
+	const bytesPerYield = 1 << 10
+	for range 1 + min(len(p)/bytesPerYield, 64) {
+		goruntime.Gosched()
+	}
+	return f.guardedFile.Write(p)
+}
 
 // deleteLogs has Pebble delete each spent write-ahead log. By default it keeps
 // several for reuse, with the erased sessions in them. Pebble forgoes that only

@@ -155,6 +155,15 @@ func logExtent(log runtime.LogID) extent {
 	return extent{logKey(nil, log, 0), logKey(nil, log, afterAll)}
 }
 
+// Sweep takes erased data off the disk now. Call it only while nothing else uses the store.
+func (s *Store) Sweep(ctx context.Context) error {
+	for {
+		if done, err := s.sweep(ctx, nil); done || err != nil || ctx.Err() != nil {
+			return errors.Join(err, ctx.Err())
+		}
+	}
+}
+
 // sweep rewrites the files that hold these logs, or anything that is marked.
 // It is not done if there are more marks, or a reader still sees the dead data.
 func (s *Store) sweep(ctx context.Context, logs []runtime.LogID) (done bool, err error) {
