@@ -1,6 +1,9 @@
 package gateway
 
-import "sync"
+import (
+	goruntime "runtime"
+	"sync"
+)
 
 // pool runs the sockets' writers on as few goroutines as it can. A goroutine for
 // each write would cost a fifth of the server's capacity, and a fixed number of
@@ -14,6 +17,9 @@ type pool struct {
 	head  int
 	spare bool
 }
+
+// socketsPerWorker is the least share: about a millisecond of writing.
+const socketsPerWorker = 100
 
 func (p *pool) submit(s *socket) {
 	p.mu.Lock()
@@ -34,15 +40,31 @@ func (p *pool) keepSpare() {
 	}
 }
 
+// growStack gives a new goroutine its stack in one step, while there are few frames
+// to move. Doubling it three times from deep in a decoder costs more than the decoding.
+//
+//go:noinline
+func growStack() {
+	var frame [6 << 10]byte
+	goruntime.KeepAlive(&frame)
+}
+
 func (p *pool) work() {
+	growStack()
 	p.mu.Lock()
-	for p.spare = false; p.head < len(p.queue); p.mu.Lock() {
+	p.spare = false
+	// Past its share the worker leaves the rest to the spare, which lets timers run in between.
+	for range max(socketsPerWorker, (len(p.queue)-p.head)/2) {
+		if p.head == len(p.queue) {
+			break
+		}
 		s := p.queue[p.head]
 		p.queue[p.head] = nil
 		p.head++
 		p.keepSpare()
 		p.mu.Unlock()
 		s.write()
+		p.mu.Lock()
 	}
 	p.mu.Unlock()
 }

@@ -114,7 +114,6 @@ func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
 		g.cfg.Observer.refused(errVersion)
 		first = protocol.Refusal(errVersion)
 	}
-	s.wire.cork()
 	s.send(first)
 	_ = s.wire.uncork() // the reader meets the same error
 	if !g.register(s) {

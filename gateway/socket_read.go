@@ -26,6 +26,7 @@ func (s *socket) listen() {
 	for !s.wire.await() {
 		s.pace(1, 0)
 	}
+	growStack()
 	s.read()
 }
 

@@ -4,7 +4,6 @@ import (
 	"bufio"
 	"errors"
 	"net"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -155,23 +154,4 @@ func (w *wire) Close() error {
 	w.cork()
 	_ = w.uncork()
 	return w.Conn.Close()
-}
-
-// hijacker hands the WebSocket library a wire, with small buffers in place of the
-// HTTP server's 8 KiB.
-type hijacker struct {
-	http.ResponseWriter
-	wire *wire
-}
-
-func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, rw, err := http.NewResponseController(h.ResponseWriter).Hijack()
-	if err != nil {
-		return nil, nil, err
-	}
-	early, _ := rw.Peek(rw.Reader.Buffered())
-	h.wire.Conn, h.wire.early = conn, append([]byte(nil), early...)
-	h.wire.in = bufio.NewReaderSize(h.wire, 128)
-	// A control frame fits the writer's buffer, so it reaches the wire in one piece.
-	return h.wire, bufio.NewReadWriter(h.wire.in, bufio.NewWriterSize(h.wire, 128)), nil
 }

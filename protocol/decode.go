@@ -136,5 +136,5 @@ func (m Members) Frame(limits Limits) (Frame, *Error) {
 
 func (m Members) has(name string) bool {
 	value, ok := m[name]
-	return ok && string(value) != "null"
+	return ok && len(value) > 0 && string(value) != "null"
 }

@@ -75,7 +75,9 @@ func (v field) tooLarge(size, limit int) *Error {
 
 func (v field) text(limit int) (string, *Error) {
 	var s string
-	if json.Unmarshal(v.raw, &s) != nil {
+	if inner := v.raw[1:max(len(v.raw)-1, 1)]; v.raw[0] == '"' && plain(inner) {
+		s = string(inner)
+	} else if json.Unmarshal(v.raw, &s) != nil {
 		return "", v.expected("a string")
 	}
 	if len(s) > limit {

@@ -27,6 +27,8 @@ type Cursor struct {
 	// log is the one that next counts in, or zero while the reader has seen none.
 	log  LogID
 	next int64
+	// woken says that wake has been called since the last Next.
+	woken bool
 }
 
 // Batch is what a [Cursor] read: a reset, or events, or nothing.
@@ -41,8 +43,8 @@ type Batch struct {
 }
 
 // Attach makes a cursor, to be placed with [Cursor.Resume] or [Cursor.MoveTo] and
-// closed after use. It stores nothing. wake is called when Next may have something
-// new; it must not block, and must not call the runtime.
+// closed after use. It stores nothing. Call Next after placing it. wake is called when Next may have
+// something new; it must not block, and must not call the runtime.
 func (rt *Runtime) Attach(key Key, wake func()) *Cursor {
 	s := rt.lock(key)
 	defer rt.unlock(s)
@@ -159,6 +161,7 @@ func (c *Cursor) resetTo(next int64, st *state, reason string) *protocol.Reset {
 func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) {
 	s := c.session
 	s.mu.Lock()
+	c.woken = false
 	if reset := c.nextReset(); reset != nil {
 		s.mu.Unlock()
 		return Batch{Reset: reset, More: true}, nil

@@ -68,7 +68,7 @@ func (s *Speaker) startDraft(eventType string) bool {
 		e.rt.schedule.hurry(session)
 		return true
 	}
-	units := 1 + len(session.cursors)
+	units := 1 + session.readers
 	if e.rt.shared != nil {
 		units += sharedUnits
 	}

@@ -15,7 +15,9 @@ const (
 	commitUnits = 6
 	sharedUnits = 2
 	// maxHold is the longest that a delta waits for others.
-	maxHold = 150 * time.Millisecond
+	maxHold = 165 * time.Millisecond
+	// unitTime is about what a unit takes. Writing to many readers takes long, and counts toward maxHold.
+	unitTime = 10 * time.Microsecond
 	// paceEvery is the time between commits of held deltas.
 	paceEvery = 5 * time.Millisecond
 )
@@ -85,7 +87,7 @@ func (q *schedule) hold(s *session, units int) {
 	}
 	s.held = true
 	q.mu.Lock()
-	q.held = append(q.held, heldSession{s, time.Now(), units})
+	q.held = append(q.held, heldSession{s, time.Now().Add(-time.Duration(units) * unitTime), units})
 	q.heldUnits += units
 	idle := !q.pacing
 	q.mu.Unlock()

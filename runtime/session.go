@@ -31,6 +31,8 @@ type session struct {
 
 	exec    *execution
 	cursors []*Cursor
+	// readers counts the cursors that were woken last. One that has stalled costs nothing, and is left out.
+	readers int
 }
 
 // lock gives the session, with its mutex held. Release it with unlock.
@@ -99,10 +101,15 @@ func (rt *Runtime) publish(s *session, record *Record, st *state, first int64, e
 	}
 }
 
-// wake tells the readers to look. The mutex is held.
+// wake tells the readers to look, but not those who have yet to since the last time. The mutex is held.
 func (s *session) wake() {
+	s.readers = 0
 	for _, c := range s.cursors {
-		c.wake()
+		if !c.woken {
+			c.woken = true
+			s.readers++
+			c.wake()
+		}
 	}
 }
 

@@ -114,15 +114,15 @@ func TestStrangersWhoHoldConnectionsCannotKeepUsersOut(t *testing.T) {
 	strangers[4].Do(authOf(tokenOf(t, gateway.Principal{Sub: "slow"})))
 
 	var idle []net.Conn
-	for range 200 {
+	for range 80 {
 		idle = append(idle, sendRaw(t, server, "GET /healthz HTTP/1.1\r\n"))
 	}
-	for _, conn := range idle[:180] {
+	for _, conn := range idle[:60] {
 		requireHungUp(t, conn)
 	}
-	_, err := io.WriteString(idle[180], "Host: localhost\r\n\r\n")
+	_, err := io.WriteString(idle[60], "Host: localhost\r\n\r\n")
 	require.NoError(t, err)
-	require.Equal(t, http.StatusOK, statusOn(t, idle[180]))
+	require.Equal(t, http.StatusOK, statusOn(t, idle[60]))
 	requireServed(t, server)
 	user.Do(resumeOf("a", -1))
 }

@@ -7,6 +7,7 @@ import (
 	goruntime "runtime"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -34,7 +35,7 @@ func (g guardedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	case !g.inStore(g.PathDir(name)): // a checkpoint that fails does the store no harm
 		return f, err
 	case err == nil && strings.HasSuffix(name, ".sst"):
-		return yieldingFile{guardedFile{f, g.store}}, nil
+		return &yieldingFile{guardedFile: guardedFile{f, g.store}}, nil
 	case err == nil:
 		return guardedFile{f, g.store}, nil
 	case strings.HasSuffix(name, ".log"):
@@ -85,12 +86,19 @@ func (guardedFile) Preallocate(_, _ int64) error { return nil }
 // yieldingFile is a table that a flush or a compaction writes. Go's scheduler gives a
 // goroutine that never blocks 10 ms for each 61 turns of the others, which would
 // stop thousands of streams for a whole flush. With a core to spare, a yield costs nothing.
-type yieldingFile struct{ guardedFile }
+type yieldingFile struct {
+	guardedFile
+	// busyUntil keeps a quarter of the core for the table under any load, or commits would stall on it.
+	busyUntil time.Time
+}
 
-func (f yieldingFile) Write(p []byte) (int, error) {
-	const bytesPerYield = 1 << 10
-	for range 1 + min(len(p)/bytesPerYield, 64) {
-		goruntime.Gosched()
+func (f *yieldingFile) Write(p []byte) (int, error) {
+	const yields = 4
+	if began := time.Now(); !began.Before(f.busyUntil) {
+		for i := 0; i < yields && time.Since(began) < time.Millisecond; i++ {
+			goruntime.Gosched()
+		}
+		f.busyUntil = time.Now().Add(time.Since(began) / 3)
 	}
 	return f.guardedFile.Write(p)
 }
