@@ -17,7 +17,7 @@ const (
 	// maxHold is the longest that a delta waits for others.
 	maxHold = 165 * time.Millisecond
 	// unitTime is about what a unit takes. Writing to many readers takes long, and counts toward maxHold.
-	unitTime = 10 * time.Microsecond
+	unitTime = 13 * time.Microsecond
 	// paceEvery is the time between commits of held deltas.
 	paceEvery = 5 * time.Millisecond
 )

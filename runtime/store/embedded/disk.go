@@ -4,10 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	goruntime "runtime"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -35,7 +33,7 @@ func (g guardedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File
 	case !g.inStore(g.PathDir(name)): // a checkpoint that fails does the store no harm
 		return f, err
 	case err == nil && strings.HasSuffix(name, ".sst"):
-		return &yieldingFile{guardedFile: guardedFile{f, g.store}}, nil
+		return &yieldingFile{guardedFile: guardedFile{f, g.store}, flush: category == flushCategory}, nil
 	case err == nil:
 		return guardedFile{f, g.store}, nil
 	case strings.HasSuffix(name, ".log"):
@@ -82,26 +80,6 @@ func (f guardedFile) Close() error    { return f.check(f.File.Close()) }
 
 // Preallocate does nothing, or an empty log would take a memtable's size on disk.
 func (guardedFile) Preallocate(_, _ int64) error { return nil }
-
-// yieldingFile is a table that a flush or a compaction writes. Go's scheduler gives a
-// goroutine that never blocks 10 ms for each 61 turns of the others, which would
-// stop thousands of streams for a whole flush. With a core to spare, a yield costs nothing.
-type yieldingFile struct {
-	guardedFile
-	// busyUntil keeps a quarter of the core for the table under any load, or commits would stall on it.
-	busyUntil time.Time
-}
-
-func (f *yieldingFile) Write(p []byte) (int, error) {
-	const yields = 4
-	if began := time.Now(); !began.Before(f.busyUntil) {
-		for i := 0; i < yields && time.Since(began) < time.Millisecond; i++ {
-			goruntime.Gosched()
-		}
-		f.busyUntil = time.Now().Add(time.Since(began) / 3)
-	}
-	return f.guardedFile.Write(p)
-}
 
 // deleteLogs has Pebble delete each spent write-ahead log. By default it keeps
 // several for reuse, with the erased sessions in them. Pebble forgoes that only

@@ -46,6 +46,8 @@ type Store struct {
 	views   views
 	writer  writer
 	sweeper sweeper
+	// unflushed counts the full memtables while a flush runs.
+	unflushed atomic.Int64
 
 	failOnce  sync.Once
 	failure   atomic.Pointer[error]
@@ -106,10 +108,15 @@ func (s *Store) pebbleOptions(fresh bool) *pebble.Options {
 		ErrorIfNotExists:   !fresh,
 		FormatMajorVersion: pebble.FormatTableFormatV6,
 		Logger:             pebbleLogger{s},
-		EventListener:      &pebble.EventListener{DataCorruption: func(pebble.DataCorruptionInfo) {}, BackgroundError: s.backgroundError},
-		Cleaner:            deleteLogs{},
-		CacheSize:          cacheBytes,
-		MemTableSize:       memTableBytes,
+		EventListener: &pebble.EventListener{
+			DataCorruption:  func(pebble.DataCorruptionInfo) {},
+			BackgroundError: s.backgroundError,
+			FlushBegin:      func(info pebble.FlushInfo) { s.unflushed.Store(int64(info.Input)) },
+			WALCreated:      func(pebble.WALCreateInfo) { s.unflushed.Add(1) },
+		},
+		Cleaner:      deleteLogs{},
+		CacheSize:    cacheBytes,
+		MemTableSize: memTableBytes,
 		// A flush that is slow for a moment must not stall the streams.
 		MemTableStopWritesThreshold: 4,
 		L0CompactionThreshold:       8,
