@@ -23,6 +23,13 @@ func (g guardedFS) Unwrap() vfs.FS { return g.FS }
 func (g guardedFS) MkdirAll(dir string, _ os.FileMode) error { return g.FS.MkdirAll(dir, 0o700) }
 
 func (g guardedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	// Pebble names a new manifest in a marker file without syncing the directory first,
+	// so a power cut could keep the marker and lose the manifest.
+	if strings.HasPrefix(g.PathBase(name), "marker.") {
+		if err := g.store.dir.sync(g.PathDir(name)); err != nil {
+			return nil, err
+		}
+	}
 	f, err := g.FS.Create(name, category)
 	if err == nil {
 		if err = g.store.dir.restrict(name, 0o600); err != nil {
