@@ -53,7 +53,7 @@ func TestNothingIsVisibleOrAcknowledgedBeforeItsSync(t *testing.T) {
 	defer cursor.Close()
 	_, refusal := cursor.Resume(ctx, &protocol.Frame{})
 	require.Nil(t, refusal)
-	cursor.Next(ctx, nil)
+	_, _ = cursor.Next(ctx, nil)
 	woken.Store(false)
 
 	release := disk.hold()

@@ -58,6 +58,7 @@ func (c *committer) refresh(sessions []*session) {
 		}
 		s.mu.Lock()
 		s.committing = false
+		c.confirm(s, records[i].Version)
 		if err == nil && (st != s.state || records[i].Next != s.record.Next || records[i].Version != s.record.Version) {
 			c.publish(s, &records[i], st, s.record.Next, news[i])
 			s.wake()

@@ -29,6 +29,9 @@ type session struct {
 	// waiters wait for the record to be read.
 	waiters []chan<- loadResult
 
+	// unsure holds the endings of a commit whose reply was lost.
+	unsure *unsureCommit
+
 	exec    *execution
 	cursors []*Cursor
 	// readers counts the cursors that were woken last. One that has stalled costs nothing, and is left out.

@@ -23,6 +23,7 @@ func (c *committer) settle(j *job, err error) int {
 		c.putBack(j, err)
 		return 0
 	}
+	c.confirm(s, j.stored.Version)
 	if e := s.exec; e != nil && e.awaitsToken && j.Record.Streamed > j.stored.Streamed {
 		e.awaitsToken = false
 		c.cfg.Observer.FirstToken(time.Duration(j.Record.Time-j.storedState.Run.Started) * time.Millisecond)
@@ -62,6 +63,10 @@ func (c *committer) putBack(j *job, err error) {
 	if damaged && s.exec != nil {
 		s.exec.halt() // but it stays the session's, so that nothing of it is begun again
 	}
+	if len(j.ended) > 0 && j.Err == nil && c.shared != nil {
+		s.unsure = &unsureCommit{term: c.world.term, now: c.world.now, ended: j.ended}
+		c.schedule.refresh(s)
+	}
 	var kept []input
 	for _, in := range j.inputs {
 		in.tries++
@@ -87,6 +92,22 @@ func (c *committer) putBack(j *job, err error) {
 		s.urgent = false
 		c.schedule.hurry(s)
 	})
+}
+
+// unsureCommit is a commit that ended runs, if it happened.
+type unsureCommit struct {
+	term, now int64
+	ended     []ending
+}
+
+// confirm reports those endings if the session's stored version is that commit's. The mutex is held.
+func (c *committer) confirm(s *session, version int64) {
+	if u := s.unsure; u != nil && u.term == version {
+		for _, e := range u.ended {
+			c.reportEnding(s.key, e, u.now)
+		}
+		s.unsure = nil
+	}
 }
 
 // refusal turns a failure of the store into what a client may know of it.

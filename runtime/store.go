@@ -34,7 +34,7 @@ func newLogID(now int64) (id LogID) {
 // stands for a session that does not exist.
 type Record struct {
 	Log LogID
-	// Version differs after each commit to the session. A [SharedStore] sets it; others leave it 0.
+	// Version is the term of the session's last commit. A [SharedStore] sets it; others leave it 0.
 	Version int64
 	Progress
 	// State is opaque, and small.
