@@ -18,7 +18,7 @@ test: tools $(MODULES) build
 	go test -race -count=1 -parallel=4 ./cmd/e2e
 	go build -race -o bin/holdfast-race ./cmd/holdfast
 	GORACE='halt_on_error=1 atexit_sleep_ms=0' HOLDFAST_TEST_BINARY=$(CURDIR)/bin/holdfast-race \
-		go test -race -count=1 -parallel=4 -run '$(RACE_E2E)' -skip Postgres ./cmd/e2e
+		go test -race -count=1 -parallel=4 -run '$(RACE_E2E)' -skip 'Postgres|Stalled|Limit' ./cmd/e2e
 	cd clientjs && npm test
 
 # A real model and a real Python agent. The first run downloads about 1 GB.
