@@ -29,7 +29,7 @@ func shell(t *testing.T, dir, script string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), "sh", "-ec", script)
 	cmd.Dir = dir
-	cmd.Env = append(os.Environ(), "ROOT="+testkit.Root(), "GOBIN="+dir, "CGO_ENABLED=0", "GOFLAGS=", "GOPRIVATE="+modulePath,
+	cmd.Env = append(os.Environ(), "ROOT="+testkit.Root(), "GOBIN="+dir, "CGO_ENABLED=0", "GOFLAGS=-buildvcs=auto", "GOPRIVATE="+modulePath,
 		"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+testkit.Root()+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+modulePath)
 	output, err := cmd.CombinedOutput()
 	require.NoError(t, err, "%s\n%s", script, output)
