@@ -38,7 +38,9 @@ async function measure(sessionId, prompts) {
   if (prompts) {
     const { runId } = await session.prompt('Next')
     const status = await new Promise((resolve) =>
-      session.subscribe(({ run }) => run?.runId === runId && run?.status !== 'running' && resolve(run.status)),
+      session.subscribe(
+        ({ run }) => run?.runId === runId && run?.status !== 'running' && resolve(run.status),
+      ),
     )
     if (status !== 'completed') throw new Error(`the run ${status}: ${session.getSnapshot().run.message}`)
   }
