@@ -178,5 +178,8 @@ func TestARunThatWaitsForApprovalLeavesMemory(t *testing.T) {
 	first.call("write")
 	awaitApproval(s)
 	<-first.ctx.Done()
-	require.Eventually(t, func() bool { return s.Runtime.SessionsInMemory() == 0 }, time.Minute, time.Millisecond)
+	require.Eventually(t, func() bool {
+		s.Runtime.ForgetRecent()
+		return s.Runtime.SessionsInMemory() == 0
+	}, time.Minute, time.Millisecond)
 }

@@ -77,6 +77,7 @@ func TestCompactionKeepsUpWithManyShortSessions(t *testing.T) {
 		for i := range 500 {
 			require.Len(t, s.named(strconv.Itoa(i)).blocks(), 1)
 		}
+		time.Sleep(runtime.RecentFor)
 		require.Zero(t, s.Runtime.SessionsInMemory())
 	})
 }
@@ -173,7 +174,7 @@ func TestCompactedProseTakesATenthOfItsJSONOnDisk(t *testing.T) {
 			}
 			return nil
 		})})
-		s := story{runtimetest.Open(t, rt, "a"), t, store}
+		s := story{runtimetest.Open(t, rt, "a"), t, store, true}
 		total := len(words)
 		for len(words) > 0 {
 			s.Prompt("", "Tell me more of light and its colours.")

@@ -73,8 +73,12 @@ const (
 	blockBytes = 192 << 10
 	// readBytes bounds one read of stored blocks.
 	readBytes = 64 << 10
-	// tailBytes of events stay in memory for readers that lag, beside a session's last commit.
-	tailBytes = 64 << 10
+	// The newest events of all sessions stay in memory: recentBytes of them, which a full
+	// core commits in several seconds, and for recentFor, which outlasts a client's backoff.
+	recentBytes = 64 << 20
+	recentFor   = time.Minute
+	// recentEvents bounds how far back one session's are looked for there.
+	recentEvents = 4096
 	// parallelTools bounds the tools of one run that execute at once.
 	parallelTools = 16
 	// maxCrashes ends a run that may itself be what kills the process.

@@ -29,6 +29,8 @@ type Cursor struct {
 	next int64
 	// woken says that wake has been called since the last Next.
 	woken bool
+	// live says that the cursor was at the head when it last moved.
+	live bool
 }
 
 // Batch is what a [Cursor] read: a reset, or events, or nothing.
@@ -70,7 +72,7 @@ func (c *Cursor) Close() {
 func (c *Cursor) MoveTo(seq int64) {
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
-	c.log, c.next = c.session.record.Log, seq
+	c.log, c.next, c.live = c.session.record.Log, seq, true
 }
 
 // Position gives the seq of the last event that the cursor has passed.
@@ -83,27 +85,20 @@ func (c *Cursor) Position() int64 {
 // Resume places the cursor as a resume frame asks, and gives the session's head.
 // If the frame's cursor cannot be served, the first batch is a reset.
 func (c *Cursor) Resume(ctx context.Context, f *protocol.Frame) (head int64, refused *protocol.Error) {
-	key := c.session.key
-	for force := false; ; force = true {
-		view, err := c.rt.load(ctx, key, force)
-		var next int64
-		var reason string
-		if err == nil {
-			next, reason, err = view.place(ctx, f)
-		}
-		if errors.Is(err, errGone) {
-			continue
-		} else if err != nil {
-			return 0, c.rt.refusal(key, err)
+	refused = c.rt.withView(ctx, c.session.key, func(view logView) error {
+		next, reason, err := view.place(ctx, f)
+		if err != nil {
+			return err
 		}
 		c.session.mu.Lock()
 		defer c.session.mu.Unlock()
-		c.log, c.next, c.compact, c.reset = view.log, next, f.Compact, nil
-		if reason != "" {
+		c.log, c.next, c.compact, c.reset, c.live = view.log, next, f.Compact, nil, next == view.next
+		if head = view.next - 1; reason != "" {
 			c.reset = c.resetTo(next, view.state, reason)
 		}
-		return view.next - 1, nil
-	}
+		return nil
+	})
+	return head, refused
 }
 
 // place gives the seq at which a resume goes on, and the reason if that is not where it asked to.
@@ -140,12 +135,12 @@ func (v logView) check(ctx context.Context, after int64, afterTime *int64) (stri
 	case afterTime == nil:
 		return "", nil
 	}
-	event := protocol.Event{Time: v.state.FloorTime}
+	logged := v.state.FloorTime
 	var err error
 	if after >= v.state.Floor {
-		event, err = v.event(ctx, after)
+		logged, err = v.timeOf(ctx, after)
 	}
-	if err == nil && event.Time != *afterTime {
+	if err == nil && logged != *afterTime {
 		return protocol.ResetDiverged, nil
 	}
 	return "", err
@@ -170,22 +165,10 @@ func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) 
 		s.mu.Unlock()
 		return Batch{}, nil
 	}
-	if events := s.tail.from(c.next); events != nil {
-		defer s.mu.Unlock()
-		batch := c.advance(buf, events)
-		if !batch.More {
-			batch.Committed = s.record.Time
-			// A session at rest keeps no events in memory.
-			if s.tail.unread--; s.tail.unread <= 0 && s.state.Lease.Term == 0 {
-				s.tail = tail{}
-			}
-		}
-		return batch, nil
-	}
 	view := c.rt.view(s)
 	s.mu.Unlock()
 
-	events, err := view.read(ctx, c.next, view.next)
+	events, err := view.read(ctx, buf, c.next, view.next)
 	if errors.Is(err, errGone) {
 		if _, err = c.rt.load(ctx, s.key, true); err == nil {
 			return Batch{More: true}, nil
@@ -197,9 +180,7 @@ func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) 
 		time.AfterFunc(retryAfter, c.wake)
 		return Batch{}, nil
 	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return c.advance(buf, events), nil
+	return c.advance(events, len(buf)), nil
 }
 
 // nextReset gives the reset that is due, if any, and moves the cursor with it. The mutex is held.
@@ -222,15 +203,21 @@ func (c *Cursor) nextReset() (reset *protocol.Reset) {
 	return c.resetTo(c.next, s.state, reason)
 }
 
-// advance moves past as many of events as fit in a frame. The mutex is held.
-func (c *Cursor) advance(buf, events []byte) Batch {
-	size, n := fitLines(events, frameBytes)
-	if c.compact && n > 1 {
-		buf = protocol.AppendRanges(buf, events[:size])
-	} else {
-		buf = append(buf, events[:size]...)
+// advance takes buf, to which events were appended from start on, and moves past as
+// many of them as fit in a frame.
+func (c *Cursor) advance(buf []byte, start int) Batch {
+	size, n := fitLines(buf[start:], frameBytes)
+	if buf = buf[:start+size]; c.compact && n > 1 {
+		buf = slices.Delete(protocol.AppendRanges(buf, buf[start:]), start, start+size)
 	}
+	s := c.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	c.next += n
-	record := &c.session.record
-	return Batch{Events: buf, More: c.next != record.Next || c.log != record.Log}
+	batch := Batch{Events: buf, More: c.next != s.record.Next || c.log != s.record.Log}
+	if c.live && !batch.More {
+		batch.Committed = s.record.Time
+	}
+	c.live = !batch.More
+	return batch
 }

@@ -129,3 +129,63 @@ func TestACursorThatCannotBeServedGetsAReset(t *testing.T) {
 		}
 	}
 }
+
+// countingStore counts the reads that a resume may cause.
+type countingStore struct {
+	runtime.Store
+	reads atomic.Int64
+}
+
+func (s *countingStore) Records(ctx context.Context, keys []runtime.Key) ([]runtime.Record, error) {
+	s.reads.Add(1)
+	return s.Store.Records(ctx, keys)
+}
+
+func (s *countingStore) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.Block, error) {
+	s.reads.Add(1)
+	return s.Store.Blocks(ctx, spans)
+}
+
+func TestAReaderWhoWasAwayForAMomentIsServedFromMemoryAndLaterFromTheStore(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		store := &countingStore{Store: emptyStore(t)}
+		s := startStory(t, store, 0).remembering()
+		s.tell("r1", "say 100")
+		time.Sleep(packedAfter)
+		log := eventsIn(exportAll(t, store), "a")
+		seen := decodeLines(t, log)[10]
+		readsOfAResume := func() int64 {
+			store.reads.Store(0)
+			r := s.resume(protocol.Frame{After: &seen.Seq, AfterTime: &seen.Time}).finish()
+			require.Empty(t, r.resets)
+			require.Equal(t, fromLine(log, seen.Seq+1), r.events)
+			return store.reads.Load()
+		}
+		require.Zero(t, readsOfAResume())
+
+		time.Sleep(runtime.RecentFor)
+		require.Zero(t, s.Runtime.SessionsInMemory())
+		require.Positive(t, readsOfAResume())
+	})
+}
+
+func TestMemoryGivesNoEventThatWasTrimmedOrDeleted(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		const retention = 20 * time.Second
+		s := startStory(t, emptyStore(t), retention).remembering()
+		s.tell("r1", "say 3")
+		time.Sleep(retention / 2)
+		floor := s.tell("r2", "say 3")
+		log := s.replay()
+		time.Sleep(retention * 3 / 4)
+		r := s.resume(protocol.Frame{After: new(int64(1))}).finish()
+		require.Equal(t, protocol.ResetTrimmed, r.resets[0].Reason)
+		require.Equal(t, fromLine(log, floor), r.events)
+
+		require.Nil(t, s.Runtime.Delete(t.Context(), s.Key))
+		require.Empty(t, s.replay())
+		require.Zero(t, s.Runtime.SessionsInMemory())
+		s.tell("r3", "say 30")
+		require.Equal(t, eventsIn(exportAll(t, s.store), "a"), s.replay())
+	})
+}

@@ -42,7 +42,7 @@ func TestDeeplyNestedValuesLeaveTheSessionReadable(t *testing.T) {
 	})
 	for name := range agents {
 		t.Run(name, func(t *testing.T) {
-			s := story{runtimetest.Open(t, rt, name), t, store}
+			s := story{runtimetest.Open(t, rt, name), t, store, true}
 			s.tell("r1", name)
 			s.tell("r2", "go on")
 			require.NotPanics(t, func() { protocol.AppendJSON(nil, rt.History(t.Context(), s.Key, &protocol.Frame{})) })

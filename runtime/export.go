@@ -123,7 +123,7 @@ func (e *exporter) session(ctx context.Context, l Listed) error {
 // events writes the stored events, and then the endings.
 func (e *exporter) events(ctx context.Context, s found, endings []byte) error {
 	for seq := s.state.Floor; seq < s.next; {
-		events, err := s.read(ctx, seq, s.next)
+		events, err := s.read(ctx, nil, seq, s.next)
 		if err == nil {
 			_, err = e.out.Write(events)
 		}

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"slices"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -14,18 +13,14 @@ import (
 // History answers a history frame: the events below Before, back through Limit
 // runs, or the newest of them that fit in a frame.
 func (rt *Runtime) History(ctx context.Context, key Key, f *protocol.Frame) protocol.Answer {
-	for force := false; ; force = true {
-		view, err := rt.load(ctx, key, force)
-		var answer protocol.Answer
-		if err == nil {
-			answer, err = view.page(ctx, f)
-		}
-		if err == nil {
-			return answer
-		} else if !errors.Is(err, errGone) {
-			return protocol.Refusal(rt.refusal(key, err))
-		}
+	var answer protocol.Answer
+	if refused := rt.withView(ctx, key, func(view logView) (err error) {
+		answer, err = view.page(ctx, f)
+		return err
+	}); refused != nil {
+		return protocol.Refusal(refused)
 	}
+	return answer
 }
 
 func (v logView) page(ctx context.Context, f *protocol.Frame) (protocol.Answer, error) {

@@ -8,3 +8,16 @@ func (rt *Runtime) SessionsInMemory() (n int) {
 
 // AwaitCommit lets a test's agent give each output a commit of its own.
 func (t *Turn) AwaitCommit() { _ = t.exec.awaitCommit(t.exec.ctx) }
+
+// RecentFor is how long events stay in memory.
+const RecentFor = recentFor
+
+// ForgetRecent makes the next reads ask the store.
+func (rt *Runtime) ForgetRecent() {
+	rt.recent.mu.Lock()
+	for len(rt.recent.pages) > 0 {
+		rt.recent.dropPage()
+	}
+	rt.recent.mu.Unlock()
+	rt.forget()
+}

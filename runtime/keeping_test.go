@@ -105,11 +105,25 @@ type story struct {
 	runtimetest.Session
 	t     *testing.T
 	store runtime.Store
+	// forgetful makes each read test what is stored.
+	forgetful bool
 }
 
 func startStory(t *testing.T, store runtime.Store, retention time.Duration) story {
 	rt := runtimetest.Start(t, runtime.Config{Store: store, Agent: runtime.AgentFunc(narrate), Retention: retention})
-	return story{runtimetest.Open(t, rt, "a"), t, store}
+	return story{runtimetest.Open(t, rt, "a"), t, store, true}
+}
+
+// remembering lets reads come from memory.
+func (s story) remembering() story {
+	s.forgetful = false
+	return s
+}
+
+func (s story) forget() {
+	if s.forgetful {
+		s.Runtime.ForgetRecent()
+	}
 }
 
 func (s story) named(id string) story {
@@ -142,10 +156,12 @@ type reading struct {
 	events  string
 	resets  []protocol.Reset
 	refused *protocol.Error
+	forget  func()
 }
 
 func (s story) resume(f protocol.Frame) *reading {
-	r := &reading{Cursor: s.Runtime.Attach(s.Key, func() {})}
+	s.forget()
+	r := &reading{Cursor: s.Runtime.Attach(s.Key, func() {}), forget: s.forget}
 	s.t.Cleanup(r.Close)
 	_, r.refused = r.Resume(s.t.Context(), &f)
 	return r
@@ -156,6 +172,7 @@ func (r *reading) step() bool {
 	if r.refused != nil {
 		return false
 	}
+	r.forget()
 	var batch runtime.Batch
 	if batch, r.refused = r.Next(context.Background(), nil); batch.Reset != nil {
 		r.events, r.resets = "", append(r.resets, *batch.Reset)

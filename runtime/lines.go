@@ -27,3 +27,12 @@ func fitLines(events []byte, limit int) (size int, n int64) {
 	}
 	return size, countLines(events[:size])
 }
+
+// clipLines takes the events from seq first on and below next, and gives those from seq from on and below to.
+func clipLines(events []byte, first, next, from, to int64) []byte {
+	events = skipLines(events, from-first)
+	if to < next {
+		events = events[:len(events)-len(skipLines(events, to-max(from, first)))]
+	}
+	return events
+}

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"errors"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
 )
 
 // load gives a view of the session that holds every commit acknowledged so far, on any instance.
@@ -24,6 +26,21 @@ func (rt *Runtime) load(ctx context.Context, key Key, force bool) (logView, erro
 		return logView{}, ctx.Err()
 	case <-rt.stopped:
 		return logView{}, errStopped
+	}
+}
+
+// withView calls read with a view as load gives it, and again with a newer one if events went while it read.
+func (rt *Runtime) withView(ctx context.Context, key Key, read func(logView) error) *protocol.Error {
+	for force := false; ; force = true {
+		view, err := rt.load(ctx, key, force)
+		if err == nil {
+			err = read(view)
+		}
+		if err == nil {
+			return nil
+		} else if !errors.Is(err, errGone) {
+			return rt.refusal(key, err)
+		}
 	}
 }
 
@@ -104,7 +121,7 @@ func (c *committer) readNews(ctx context.Context, sessions []*session, records [
 	}
 	lists, _ := c.cfg.Store.Blocks(ctx, spans)
 	for n, blocks := range lists {
-		news[owners[n]], _ = joinBlocks(blocks, spans[n].From, spans[n].To+1)
+		news[owners[n]], _ = joinBlocks(nil, blocks, spans[n].From, spans[n].To+1)
 	}
 	return news
 }

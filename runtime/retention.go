@@ -41,14 +41,14 @@ func (h *housekeeper) planTrim(ctx context.Context, s found, cutoff int64) (*tri
 	old, young := 0, len(starts)
 	for old < young {
 		mid := (old + young) / 2
-		before, err := s.event(ctx, starts[mid].Seq-1)
+		before, err := s.timeOf(ctx, starts[mid].Seq-1)
 		if err != nil {
 			return nil, err
 		}
-		if before.Time <= cutoff {
+		if before <= cutoff {
 			old, t.floor = mid+1, starts[mid].Seq
 		} else {
-			young, t.oldest = mid, before.Time
+			young, t.oldest = mid, before
 		}
 	}
 	expired := t.floor
@@ -67,11 +67,10 @@ func (h *housekeeper) planTrim(ctx context.Context, s found, cutoff int64) (*tri
 
 // cutBlock reads the block that the new floor may fall in, and keeps only its later part.
 func (h *housekeeper) cutBlock(ctx context.Context, t *trim) error {
-	before, err := t.event(ctx, t.floor-1)
-	if err != nil {
+	var err error
+	if t.floorTime, err = t.timeOf(ctx, t.floor-1); err != nil {
 		return err
 	}
-	t.floorTime = before.Time
 	blocks, err := t.blocks(ctx, Span{From: t.floor, To: t.floor})
 	if err != nil || len(blocks) == 0 || blocks[0].First == t.floor {
 		return err

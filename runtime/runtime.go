@@ -27,7 +27,10 @@ type Runtime struct {
 
 	mu       sync.Mutex
 	sessions map[Key]*session
+	// resting lists the sessions that are in memory only for their recent events.
+	resting []restingSession
 
+	recent    recent
 	schedule  *schedule
 	admission admission
 
@@ -56,7 +59,7 @@ func Start(cfg Config) (*Runtime, error) {
 		cfg: cfg.WithDefaults(), id: rand.Text()[:12],
 		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		sessions: map[Key]*session{}, schedule: newSchedule(), stopped: make(chan struct{}),
-		admission: admission{byUser: map[string]int{}},
+		admission: admission{byUser: map[string]int{}}, recent: recent{limit: recentBytes},
 	}
 	rt.shared, _ = cfg.Store.(SharedStore)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -78,6 +81,7 @@ func Start(cfg Config) (*Runtime, error) {
 	rt.committer.Go(func() { (&committer{Runtime: rt}).run(rt.stopped) })
 	rt.loops.Go(func() { every(ctx, pollEvery, func() { rt.pollDue(ctx) }) })
 	rt.loops.Go(func() { rt.housekeep(ctx) })
+	rt.loops.Go(func() { every(ctx, housekeepEvery, rt.forget) })
 	return rt, nil
 }
 

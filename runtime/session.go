@@ -1,12 +1,13 @@
 package runtime
 
 import (
+	"slices"
 	"sync"
 )
 
 // session is a session's presence in memory. It is there only while it has
-// readers, an execution or something to commit. Only the committer changes its
-// record, state and tail, so they move in the order of the commits.
+// readers, an execution, something to commit or recent events. Only the committer
+// changes its record, state and tail, so they move in the order of the commits.
 type session struct {
 	// A token touches only these two, which share a cache line.
 	mu    sync.Mutex
@@ -26,6 +27,8 @@ type session struct {
 	urgent, held, stale, committing bool
 	// gone says that the session has left memory, and must be looked up again.
 	gone bool
+	// resting says that the runtime lists it as that.
+	resting bool
 	// waiters wait for the record to be read.
 	waiters []chan<- loadResult
 
@@ -58,13 +61,45 @@ func (rt *Runtime) lock(key Key) *session {
 
 // unlock releases the session's mutex, and lets it leave memory if nothing needs it.
 func (rt *Runtime) unlock(s *session) {
-	if s.exec == nil && len(s.cursors)+len(s.pending) == 0 && !s.stale && !s.committing && !s.gone {
-		s.gone = true
-		rt.mu.Lock()
-		delete(rt.sessions, s.key)
-		rt.mu.Unlock()
+	defer s.mu.Unlock()
+	if s.exec != nil || len(s.cursors)+len(s.pending) > 0 || s.stale || s.committing || s.gone {
+		return
 	}
-	s.mu.Unlock()
+	rt.mu.Lock()
+	defer rt.mu.Unlock()
+	// In a shared store, each session in memory costs queries.
+	if rt.shared != nil || !rt.recent.holds(s.tail) {
+		s.gone = true
+		delete(rt.sessions, s.key)
+	} else if !s.resting {
+		s.resting, rt.resting = true, append(rt.resting, restingSession{s, s.tail})
+	}
+}
+
+// restingSession has the tail that its session had when it was listed.
+type restingSession struct {
+	session *session
+	tail    tail
+}
+
+// forget lets old events leave memory, and the sessions that stayed for them.
+func (rt *Runtime) forget() {
+	rt.recent.expire()
+	var over []*session
+	rt.mu.Lock()
+	rt.resting = slices.DeleteFunc(rt.resting, func(r restingSession) bool {
+		held := rt.recent.holds(r.tail)
+		if !held {
+			over = append(over, r.session)
+		}
+		return !held
+	})
+	rt.mu.Unlock()
+	for _, s := range over {
+		s.mu.Lock()
+		s.resting = false
+		rt.unlock(s)
+	}
 }
 
 // eachSession calls visit for each session in memory, with its mutex held.
@@ -85,19 +120,20 @@ func (rt *Runtime) eachSession(visit func(*session)) {
 
 // view reads the log as far as the session knows it. The mutex is held.
 func (rt *Runtime) view(s *session) logView {
-	return logView{reader: rt.cfg.Store, key: s.key, log: s.record.Log, next: s.record.Next, state: s.state}
+	return logView{reader: rt.cfg.Store, key: s.key, log: s.record.Log, next: s.record.Next, state: s.state, recent: &rt.recent, tail: s.tail}
 }
 
 // publish makes a durable record the session's own, with the events from seq first
 // that came with it, and lets the execution follow. The mutex is held.
 func (rt *Runtime) publish(s *session, record *Record, st *state, first int64, events []byte) {
-	if record.Log != s.record.Log {
+	// A shared store that was restored may have gone back.
+	if record.Log != s.record.Log || record.Next < s.tail.next {
 		s.tail = tail{}
 	}
 	changed := st != s.state
 	s.record, s.state = *record, st
 	if len(events) > 0 {
-		s.tail.append(first, events, s.cursors)
+		rt.recent.add(&s.tail, first, events)
 	}
 	if changed {
 		rt.reconcile(s)

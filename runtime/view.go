@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/tidwall/gjson"
 )
 
 // errGone says that events were trimmed or deleted after a view of them was taken.
@@ -21,6 +22,9 @@ type logView struct {
 	log    LogID
 	next   int64
 	state  *state
+	// tail is what recent has of the log. Without it, all comes from the store.
+	recent *recent
+	tail   tail
 	// patient waits for a store that is away, for as long as the context lasts.
 	patient bool
 }
@@ -56,40 +60,39 @@ func (v logView) entries(ctx context.Context, r EntryRange) ([]Entry, error) {
 	return ask(ctx, v, func(ctx context.Context) ([]Entry, error) { return v.reader.Entries(ctx, r) })
 }
 
-// read gives the events from seq from on and below to: at least one, and about a block's worth at most.
-func (v logView) read(ctx context.Context, from, to int64) ([]byte, error) {
+// read appends the events from seq from on and below to: at least one, and about a frame's worth at most.
+func (v logView) read(ctx context.Context, buf []byte, from, to int64) ([]byte, error) {
+	if events := v.recent.read(buf, v.tail, from, to); events != nil {
+		return events, nil
+	}
 	blocks, err := v.blocks(ctx, Span{From: from, To: to - 1, MaxBytes: readBytes})
 	if err != nil {
 		return nil, err
 	}
-	events, err := joinBlocks(blocks, from, to)
-	if err == nil && len(events) == 0 {
+	events, err := joinBlocks(buf, blocks, from, to)
+	if err == nil && len(events) == len(buf) {
 		err = v.explainHole(ctx, from)
 	}
 	return events, err
 }
 
-// joinBlocks gives what blocks hold of the events from seq from on and below to,
+// joinBlocks appends what blocks hold of the events from seq from on and below to,
 // up to a hole or damage. Damage is an error only if nothing comes before it.
-func joinBlocks(blocks []Block, from, to int64) (events []byte, err error) {
+func joinBlocks(buf []byte, blocks []Block, from, to int64) ([]byte, error) {
+	start := len(buf)
 	for _, b := range blocks {
-		if b.First > from || b.Last < from || len(events) >= blockBytes/2 {
+		if b.First > from || b.Last < from || len(buf)-start >= blockBytes/2 {
 			break
 		}
 		part, err := clip(b, from, to)
-		if err != nil && events == nil {
+		if err != nil && len(buf) == start {
 			return nil, err
 		} else if err != nil {
 			break
 		}
-		if events == nil {
-			events = part[:len(part):len(part)]
-		} else {
-			events = append(events, part...)
-		}
-		from = b.Last + 1
+		buf, from = append(buf, part...), b.Last+1
 	}
-	return events, nil
+	return buf, nil
 }
 
 // readBack is like read, but gives the newest of those events, and the seq of the first that it gives.
@@ -125,20 +128,22 @@ func clip(b Block, from, to int64) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	events = skipLines(events, from-b.First)
-	if to <= b.Last {
-		events = events[:len(events)-len(skipLines(events, to-max(from, b.First)))]
-	}
-	return events, nil
+	return clipLines(events, b.First, b.Last+1, from, to), nil
 }
 
 // event reads the event at seq.
 func (v logView) event(ctx context.Context, seq int64) (protocol.Event, error) {
-	line, err := v.read(ctx, seq, seq+1)
+	line, err := v.read(ctx, nil, seq, seq+1)
 	if err != nil {
 		return protocol.Event{}, err
 	}
 	return decodeStored(line)
+}
+
+// timeOf reads the time of the event at seq.
+func (v logView) timeOf(ctx context.Context, seq int64) (int64, error) {
+	line, err := v.read(ctx, nil, seq, seq+1)
+	return gjson.GetBytes(line, "time").Int(), err
 }
 
 func decodeStored(line []byte) (protocol.Event, error) {
