@@ -3,11 +3,11 @@ package protocol
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"io"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
 )
 
 // maxMembers lies well above the fields of any frame, so that a frame of a
@@ -56,44 +56,38 @@ func Split(data []byte) (Members, *Error) {
 	if !utf8.Valid(data) {
 		return nil, Errorf(BadFrame, "the frame is not UTF-8")
 	}
-	dec := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(data, []byte("\ufeff"))))
-	if open, err := dec.Token(); err != nil || open != json.Delim('{') {
+	data = bytes.TrimLeft(bytes.TrimPrefix(data, []byte("\ufeff")), " \t\r\n")
+	if !bytes.HasPrefix(data, []byte("{")) {
 		return nil, Errorf(BadFrame, `expected a JSON object, such as {"type":"ping"}`)
 	}
+	if !json.Valid(data) {
+		return nil, notJSON(data)
+	}
 	members := Members{}
-	for dec.More() {
-		key, err := dec.Token()
-		var value json.RawMessage
-		if err == nil {
-			err = dec.Decode(&value)
+	var err *Error
+	gjson.ParseBytes(data).ForEach(func(name, value gjson.Result) bool {
+		if _, twice := members[name.Str]; twice {
+			err = Errorf(BadFrame, "%.40q is given twice", name.Str)
+		} else if len(members) == maxMembers {
+			err = Errorf(BadFrame, "the frame has more than %d fields", maxMembers)
 		}
-		if err != nil {
-			return nil, notJSON(err)
-		}
-		name, _ := key.(string)
-		if _, twice := members[name]; twice {
-			return nil, Errorf(BadFrame, "%.40q is given twice", name)
-		}
-		if len(members) == maxMembers {
-			return nil, Errorf(BadFrame, "the frame has more than %d fields", maxMembers)
-		}
-		members[name] = value
-	}
-	if _, err := dec.Token(); err != nil {
-		return nil, notJSON(err)
-	}
-	if _, err := dec.Token(); !errors.Is(err, io.EOF) {
-		return nil, Errorf(BadFrame, "expected one JSON object, and nothing after it")
+		members[name.Str] = json.RawMessage(value.Raw)
+		return err == nil
+	})
+	if err != nil {
+		return nil, err
 	}
 	return members, nil
 }
 
-func notJSON(err error) *Error {
-	if strings.Contains(err.Error(), "exceeded max depth") {
+// notJSON says what is wrong with data, which is not one JSON value.
+func notJSON(data []byte) *Error {
+	err := json.NewDecoder(bytes.NewReader(data)).Decode(new(json.RawMessage))
+	switch {
+	case err == nil:
+		return Errorf(BadFrame, "expected one JSON object, and nothing after it")
+	case strings.Contains(err.Error(), "exceeded max depth"):
 		return Errorf(TooLarge, "the frame nests deeper than jsonDepth allows")
-	}
-	if errors.Is(err, io.EOF) {
-		err = io.ErrUnexpectedEOF
 	}
 	return Errorf(BadFrame, "the frame is not valid JSON: %v", err)
 }
@@ -117,7 +111,7 @@ func (m Members) Frame(limits Limits) (Frame, *Error) {
 	if !ok {
 		return f, Errorf(BadFrame, "type must be resume, prompt, cancel, approve, history, leave, auth or ping")
 	}
-	known := slices.Concat([]string{"type", "id"}, required, optional)
+	known := append(append(append(make([]string, 0, 8), "type", "id"), required...), optional...)
 	for name := range m {
 		if !slices.Contains(known, name) {
 			return f, Errorf(BadFrame, "unknown field %.40q; %s takes %s", name, f.Type, strings.Join(known[1:], ", "))

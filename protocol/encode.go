@@ -3,6 +3,7 @@ package protocol
 import (
 	"bytes"
 	"encoding/json"
+	"slices"
 	"strconv"
 	"unicode/utf8"
 )
@@ -73,38 +74,62 @@ func CutDelta(event []byte) (d Delta, ok bool) {
 	return d, ok
 }
 
+// cutLike is CutDelta for an event of d's session and Kind, which it tells without a search.
+func (d *Delta) cutLike(event []byte) (seq, time, text []byte, ok bool) {
+	rest, ok := event, d.Kind != nil
+	skip := func(part []byte) {
+		if ok {
+			rest, ok = bytes.CutPrefix(rest, part)
+		}
+	}
+	digits := func() (number []byte) {
+		n := max(bytes.IndexByte(rest, ','), 0)
+		number, rest = rest[:n], rest[n:]
+		return number
+	}
+	skip(d.Head)
+	skip([]byte(`"seq":`))
+	seq = digits()
+	skip([]byte(`,"time":`))
+	time = digits()
+	skip([]byte(`,"type":"`))
+	skip(d.Kind)
+	skip([]byte(`,"text":"`))
+	text, whole := bytes.CutSuffix(rest, []byte(`"}}`))
+	return seq, time, text, ok && whole
+}
+
 // AppendRanges appends events, which are lines that each end in a newline, with
 // adjacent deltas of one type and message joined into ranges.
 func AppendRanges(dst, events []byte) []byte {
 	var first, last Delta
-	var text []byte
+	// A range's text goes to dst at once, from start on. What comes before it is known only at its end.
+	var start int
 	flush := func() {
 		if first.Kind == nil {
 			return
 		}
-		dst = append(dst, first.Head...)
+		head := append(make([]byte, 0, 512), first.Head...)
 		if !bytes.Equal(first.Seq, last.Seq) {
-			dst = append(append(append(dst, `"from":`...), first.Seq...), ',')
+			head = append(append(append(head, `"from":`...), first.Seq...), ',')
 		}
-		dst = append(append(dst, `"seq":`...), last.Seq...)
-		dst = append(append(dst, `,"time":`...), last.Time...)
-		dst = append(append(dst, `,"type":"`...), last.Kind...)
-		dst = append(append(append(dst, `,"text":"`...), text...), "\"}}\n"...)
-		first, text = Delta{}, text[:0]
+		head = append(append(head, `"seq":`...), last.Seq...)
+		head = append(append(head, `,"time":`...), last.Time...)
+		head = append(append(append(head, `,"type":"`...), last.Kind...), `,"text":"`...)
+		dst, first = append(slices.Insert(dst, start, head...), "\"}}\n"...), Delta{}
 	}
 	for line := range bytes.Lines(events) {
-		d, ok := CutDelta(line[:len(line)-1])
-		if !ok || !bytes.Equal(d.Kind, first.Kind) {
-			flush()
-		}
-		if !ok {
-			dst = append(dst, line...)
+		event := line[:len(line)-1]
+		if seq, time, text, ok := first.cutLike(event); ok {
+			last.Seq, last.Time, dst = seq, time, append(dst, text...)
 			continue
 		}
-		if first.Kind == nil {
-			first = d
+		flush()
+		if d, ok := CutDelta(event); ok {
+			first, last, start, dst = d, d, len(dst), append(dst, d.Text...)
+		} else {
+			dst = append(dst, line...)
 		}
-		last, text = d, append(text, d.Text...)
 	}
 	flush()
 	return dst
