@@ -5,6 +5,7 @@ package gateway
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"sync"
@@ -58,7 +59,11 @@ type Gateway struct {
 	handler http.Handler
 	origins origins
 	quotas  *quotas
-	writers pool
+	// unnamed is who a request without credentials comes from: with no auth the one user, and else nil.
+	unnamed      *Principal
+	unnamedHello json.RawMessage
+	// readers take one frame of a socket, and writers one turn at sending.
+	readers, writers pool[*socket]
 
 	// ctx ends with Close.
 	ctx    context.Context
@@ -78,6 +83,11 @@ func New(cfg Config) (*Gateway, error) {
 	cfg.Heartbeat = cmp.Or(cfg.Heartbeat, 20*time.Second)
 	cfg.Limits = cfg.Limits.withDefaults()
 	g := &Gateway{cfg: cfg, rt: cfg.Runtime, quotas: newQuotas(cfg.Limits, cfg.Auth != nil), sockets: map[*socket]struct{}{}}
+	g.readers.run, g.writers.run = (*socket).read, (*socket).write
+	if cfg.Auth == nil {
+		g.unnamed = &Principal{Sub: "local", Space: "local"}
+	}
+	g.unnamedHello = g.hello(g.unnamed)
 	var err error
 	if g.origins, err = newOrigins(cfg.AllowOrigins); err != nil {
 		return nil, err
@@ -110,10 +120,7 @@ func (g *Gateway) routes() http.Handler {
 }
 
 // ServeHTTP implements [http.Handler].
-func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	w.Header().Set(protocol.VersionHeader, "1")
-	g.handler.ServeHTTP(w, r)
-}
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) { g.handler.ServeHTTP(w, r) }
 
 // Close ends each SSE stream, and closes each socket with 1012, which tells
 // clients to come back. It returns within a few seconds, once the sockets are
@@ -144,7 +151,11 @@ func (g *Gateway) serveReady(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write([]byte("ok\n"))
 }
 
-func (g *Gateway) hello(who *Principal) protocol.Hello {
+// hello gives the frame that greets a user, or nobody yet.
+func (g *Gateway) hello(who *Principal) json.RawMessage {
+	if who == g.unnamed && g.unnamedHello != nil {
+		return g.unnamedHello
+	}
 	hello := protocol.Hello{
 		Type: "hello", Protocol: protocol.Version, Auth: "required", Agent: g.rt.AgentName(),
 		HeartbeatMs: g.cfg.Heartbeat.Milliseconds(), Limits: g.rt.Limits(),
@@ -155,7 +166,7 @@ func (g *Gateway) hello(who *Principal) protocol.Hello {
 	if g.cfg.Auth == nil {
 		hello.Auth = "none"
 	}
-	return hello
+	return protocol.AppendJSON(nil, hello)
 }
 
 func (o *Observer) connected(transport string, change int) {

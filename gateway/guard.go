@@ -79,6 +79,7 @@ func ownOrigin(r *http.Request, origin string) bool {
 // It gives each request an end. Handlers that need longer move the deadlines.
 func (g *Gateway) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set(protocol.VersionHeader, "1")
 		control := http.NewResponseController(w)
 		_ = control.SetWriteDeadline(time.Now().Add(g.cfg.Limits.BodyTimeout + answerTimeout))
 		if r.ContentLength != 0 {

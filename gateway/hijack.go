@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bufio"
+	"bytes"
 	"net"
 	"net/http"
 )
@@ -29,11 +30,11 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	early, _ := rw.Peek(rw.Reader.Buffered())
 	w := h.wire
 	w.Conn, w.early, w.in = conn, append([]byte(nil), early...), bufio.NewReaderSize(w, 128)
-	// A control frame fits this buffer, so it reaches the wire in one piece.
-	out := bufio.NewWriterSize(w, 128)
 	w.cork()
-	_, _ = out.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
-	_ = header.Write(out)
-	_, _ = out.WriteString("\r\n")
-	return w, bufio.NewReadWriter(w.in, out), out.Flush()
+	w.out = getBuffer()
+	answer := bytes.NewBuffer(append(*w.out, "HTTP/1.1 101 Switching Protocols\r\n"...))
+	_ = header.Write(answer)
+	*w.out = append(answer.Bytes(), "\r\n"...)
+	// The library writes only control frames. Each fits this buffer, so it reaches the wire in one piece.
+	return w, bufio.NewReadWriter(w.in, bufio.NewWriterSize(w, 128)), nil
 }

@@ -5,23 +5,25 @@ import (
 	"sync"
 )
 
-// pool runs the sockets' writers on as few goroutines as it can. A goroutine for
-// each write would cost a fifth of the server's capacity, and a fixed number of
-// them could all be held up by readers that have stalled.
+// pool runs short tasks on as few goroutines as it can. A goroutine for each write
+// would cost a fifth of the server's capacity, and a fixed number of them could all
+// be held up by peers that have stalled.
 //
-// So while sockets wait, one spare goroutine is always ready to run. It gets the
+// So while tasks wait, one spare goroutine is always ready to run. It gets the
 // CPU only if a core is free or the worker before it blocks, and then starts the next spare.
-type pool struct {
+type pool[T any] struct {
+	run func(T)
+
 	mu    sync.Mutex
-	queue []*socket
+	queue []T
 	head  int
 	spare bool
 }
 
-// socketsPerWorker is the least share: about a millisecond of writing.
-const socketsPerWorker = 100
+// tasksPerWorker is the least share: about a millisecond of writing.
+const tasksPerWorker = 100
 
-func (p *pool) submit(s *socket) {
+func (p *pool[T]) submit(task T) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.head > len(p.queue)/2 {
@@ -29,11 +31,11 @@ func (p *pool) submit(s *socket) {
 		clear(p.queue[n:])
 		p.queue, p.head = p.queue[:n], 0
 	}
-	p.queue = append(p.queue, s)
+	p.queue = append(p.queue, task)
 	p.keepSpare()
 }
 
-func (p *pool) keepSpare() {
+func (p *pool[T]) keepSpare() {
 	if !p.spare && p.head < len(p.queue) {
 		p.spare = true
 		go p.work()
@@ -49,21 +51,21 @@ func growStack() {
 	goruntime.KeepAlive(&frame)
 }
 
-func (p *pool) work() {
+func (p *pool[T]) work() {
 	growStack()
 	p.mu.Lock()
 	p.spare = false
 	// Past its share the worker leaves the rest to the spare, which lets timers run in between.
-	for range max(socketsPerWorker, (len(p.queue)-p.head)/2) {
+	for range max(tasksPerWorker, (len(p.queue)-p.head)/2) {
 		if p.head == len(p.queue) {
 			break
 		}
-		s := p.queue[p.head]
-		p.queue[p.head] = nil
+		var task T
+		task, p.queue[p.head] = p.queue[p.head], task
 		p.head++
 		p.keepSpare()
 		p.mu.Unlock()
-		s.write()
+		p.run(task)
 		p.mu.Lock()
 	}
 	p.mu.Unlock()

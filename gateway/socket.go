@@ -94,7 +94,7 @@ func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
 	}
 	// A browser shows nothing of a handshake that names none of its subprotocols.
 	// So one that offers only others gets the first of them, and then the error.
-	offered := strings.Fields(strings.ReplaceAll(strings.Join(r.Header.Values("Sec-WebSocket-Protocol"), " "), ",", " "))
+	offered := strings.Fields(strings.ReplaceAll(strings.Join(r.Header["Sec-Websocket-Protocol"], " "), ",", " "))
 	speaks := len(offered) == 0 || slices.Contains(offered, protocol.Subprotocol)
 	s := &socket{g: g, who: who, trace: strings.Clone(traceparent(r))}
 	s.room.L, s.wire.onRead = &s.mu, func(size int) { s.pace(0, size) }
@@ -109,12 +109,12 @@ func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
 		g.quotas.close(who)
 		return
 	}
-	var first any = g.hello(who)
-	if !speaks {
+	if speaks {
+		s.wire.addText(g.hello(who))
+	} else {
 		g.cfg.Observer.refused(errVersion)
-		first = protocol.Refusal(errVersion)
+		s.send(protocol.Refusal(errVersion))
 	}
-	s.send(first)
 	_ = s.wire.uncork() // the reader meets the same error
 	if !g.register(s) {
 		_ = s.ws.Close(protocol.CloseRestart, "restart")

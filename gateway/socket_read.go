@@ -20,14 +20,13 @@ const (
 // headCost is what a ping counts for, in bytes of intake, for each session in its pong.
 const headCost = 32
 
-// listen waits for a frame. Each wait has a new goroutine, since decoding grows a
+// listen waits for a frame, and leaves it to the pool, since decoding grows a
 // stack that an idle socket would otherwise keep.
 func (s *socket) listen() {
 	for !s.wire.await() {
 		s.pace(1, 0)
 	}
-	growStack()
-	s.read()
+	s.g.readers.submit(s)
 }
 
 func (s *socket) read() {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/coder/websocket"
 	"github.com/holdfast-gateway/holdfast/protocol"
 )
 
@@ -90,13 +89,8 @@ func (s *socket) send(v any) int {
 	buf := getBuffer()
 	defer putBuffer(buf)
 	*buf = protocol.AppendJSON(*buf, v)
-	return s.sendBytes(*buf)
-}
-
-// sendBytes only adds to the corked wire. It fails only once the socket is closing.
-func (s *socket) sendBytes(frame []byte) int {
-	_ = s.ws.Write(context.Background(), websocket.MessageText, frame)
-	return len(frame)
+	s.wire.addText(*buf)
+	return len(*buf)
 }
 
 // sendReply sends the first reply, and makes its frame take effect on the cursors.
@@ -205,5 +199,6 @@ func (s *socket) sendEvents(sub *subscription) int {
 		rest[end], rest = ',', rest[end+1:]
 	}
 	*buf = append(frame[:len(frame)-1], "]}"...)
-	return s.sendBytes(*buf)
+	s.wire.addText(*buf)
+	return len(*buf)
 }

@@ -2,7 +2,9 @@ package gateway
 
 import (
 	"bufio"
+	"encoding/binary"
 	"errors"
+	"math"
 	"net"
 	"slices"
 	"sync"
@@ -17,6 +19,12 @@ const (
 	chunkBytes = 32 << 10
 	// controlBytes of pongs may wait behind a write that is stuck.
 	controlBytes = 16 << 10
+)
+
+// The first bytes of frames, from RFC 6455.
+const (
+	textFrame  = 0x81
+	closeFrame = 0x88
 )
 
 var buffers = sync.Pool{New: func() any { return new(make([]byte, 0, 1024)) }}
@@ -51,6 +59,8 @@ type wire struct {
 	mu      sync.Mutex
 	out     *[]byte
 	sending bool
+	// closed says that a close frame has been gathered, which no message may follow.
+	closed bool
 }
 
 func (w *wire) Read(p []byte) (n int, err error) {
@@ -102,17 +112,43 @@ func (w *wire) yield() {
 	w.awaiting.Unlock()
 }
 
-// Write gathers p. Unless the wire is corked, it sends it too.
-func (w *wire) Write(p []byte) (int, error) {
-	w.mu.Lock()
+// gathered gives the bytes that wait to be sent. The mutex is held.
+func (w *wire) gathered() *[]byte {
 	if w.out == nil {
 		w.out = getBuffer()
 	}
-	if w.sending && len(*w.out) > controlBytes {
+	return w.out
+}
+
+// addText adds a message to the corked wire. The library's Write takes two locks that
+// are channels, which costs a server at capacity a twentieth of its time.
+func (w *wire) addText(message []byte) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed {
+		return
+	}
+	out := w.gathered()
+	switch n := len(message); {
+	case n < 126:
+		*out = append(*out, textFrame, byte(n))
+	case n <= math.MaxUint16:
+		*out = binary.BigEndian.AppendUint16(append(*out, textFrame, 126), uint16(n))
+	default:
+		*out = binary.BigEndian.AppendUint64(append(*out, textFrame, 127), uint64(n))
+	}
+	*out = append(*out, message...)
+}
+
+// Write gathers one control frame. Unless the wire is corked, it sends it too.
+func (w *wire) Write(p []byte) (int, error) {
+	w.mu.Lock()
+	out := w.gathered()
+	if w.sending && len(*out) > controlBytes {
 		w.mu.Unlock()
 		return 0, errors.New("the peer sends pings, but takes no pongs")
 	}
-	*w.out = append(*w.out, p...)
+	*out, w.closed = append(*out, p...), w.closed || p[0] == closeFrame
 	mine := w.corked.TryLock()
 	w.mu.Unlock()
 	if mine {

@@ -93,7 +93,7 @@ func (c *serveCmd) serve(ctx context.Context, listener net.Listener, cfg gateway
 		MaxHeaderBytes: 64 << 10, ErrorLog: stdlog.New(cfg.Log, "", 0), ConnState: boundIdle(c.Limits.MaxIdleConnections),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- server.Serve(gw.Listener(listener)) }()
 	greet(listener.Addr().(*net.TCPAddr), cfg.Auth != nil)
 	cfg.Log.Info().Str("version", version()).Stringer("listen", listener.Addr()).Str("agent", cfg.Runtime.AgentName()).
 		Int("max_sockets", cfg.Limits.Sockets).Msg("serving")
@@ -128,7 +128,10 @@ func listen(address string, mayBePublic bool) (net.Listener, error) {
 		return nil, fmt.Errorf("--listen %s is open to other machines, and there is no auth; set HOLDFAST_JWT_SECRET or --jwks-url, or pass --insecure", address)
 	}
 	// The gateway probes its own links, so the kernel's keep-alive would only cost system calls.
-	listener, err := (&net.ListenConfig{KeepAlive: -1, Control: boundUnsent}).Listen(context.Background(), "tcp", addr.String())
+	// Multipath slows each accept, and a client that changes networks resumes anyway.
+	config := net.ListenConfig{KeepAlive: -1, Control: boundUnsent}
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(context.Background(), "tcp", addr.String())
 	if err != nil {
 		return nil, fmt.Errorf("%w; stop what uses that address, or pass another --listen", err)
 	}
