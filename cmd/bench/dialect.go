@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -19,6 +20,9 @@ type dialect interface {
 	stream(name string, tokens, rate int) crowd.Script
 	// attach reads a stream from its start, whether or not that lies in the past.
 	attach(name string) crowd.Script
+	// resume goes on from the place that a frame gave a stream's reader, as the server's
+	// own client does. It reports false if the frame gives none.
+	resume(name string, frame []byte) (crowd.Script, bool)
 }
 
 func streamPrompt(tokens, rate int) string { return fmt.Sprintf("/stream %d %d", tokens, rate) }
@@ -31,6 +35,15 @@ func (d holdfastDialect) stream(name string, tokens, rate int) crowd.Script {
 
 func (d holdfastDialect) attach(name string) crowd.Script {
 	return d.socket(protocol.Frame{Type: protocol.Resume, SessionID: name, Compact: true})
+}
+
+func (d holdfastDialect) resume(name string, frame []byte) (crowd.Script, bool) {
+	var got struct{ Events []protocol.Event }
+	if json.Unmarshal(frame, &got) != nil || len(got.Events) == 0 {
+		return crowd.Script{}, false
+	}
+	seen := got.Events[0]
+	return d.socket(protocol.Frame{Type: protocol.Resume, ID: "1", SessionID: name, After: &seen.Seq, AfterTime: &seen.Time, Window: 20, Compact: true}), true
 }
 
 func (holdfastDialect) socket(first protocol.Frame) crowd.Script {
@@ -54,6 +67,17 @@ func (d peerDialect) stream(name string, tokens, rate int) crowd.Script {
 
 func (d peerDialect) attach(name string) crowd.Script {
 	return d.socket(&centrifugal.Command{Subscribe: &centrifugal.SubscribeRequest{Channel: name, Recover: true}})
+}
+
+func (d peerDialect) resume(name string, frame []byte) (crowd.Script, bool) {
+	for replies := centrifugal.NewProtobufReplyDecoder(frame); ; {
+		reply, err := replies.Decode()
+		if err != nil {
+			return crowd.Script{}, false
+		} else if seen := reply.Subscribe; seen != nil {
+			return d.socket(&centrifugal.Command{Subscribe: &centrifugal.SubscribeRequest{Channel: name, Recover: true, Epoch: seen.Epoch, Offset: seen.Offset}}), true
+		}
+	}
 }
 
 // socket sends the connect command and the others in one frame, as Centrifuge's own clients do.

@@ -139,7 +139,9 @@ func (p *peerCmd) publish(ctx context.Context, node *centrifuge.Node, channel st
 
 // serveLocally serves on a free loopback port, and prints its URL.
 func serveLocally(handler http.Handler) error {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	config := net.ListenConfig{KeepAlive: -1} // as Holdfast's, which saves system calls on each connection
+	config.SetMultipathTCP(false)
+	listener, err := config.Listen(context.Background(), "tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}

@@ -150,12 +150,13 @@ func (d *load) attachAll(ctx context.Context, n int, name func(i int) string) er
 func (l *lab) reconnect(clients int) measure {
 	return func(ctx context.Context, t trial) (r reading, err error) {
 		err = l.with(t.start, func(s *server) error {
-			if err := l.load(s, func(d *load) error { return d.fallBehind(ctx, clients) }); err != nil {
+			resumes := make([]crowd.Script, clients)
+			if err := l.load(s, func(d *load) error { return d.fallBehind(ctx, resumes) }); err != nil {
 				return err
 			}
 			s.rest(ctx)
 			return l.load(s, func(d *load) (err error) {
-				r, err = d.catchUp(ctx, clients)
+				r, err = d.catchUp(ctx, resumes)
 				return err
 			})
 		})
@@ -163,8 +164,9 @@ func (l *lab) reconnect(clients int) measure {
 	}
 }
 
-// fallBehind starts streams whose clients never take in a token.
-func (d *load) fallBehind(ctx context.Context, clients int) error {
+// fallBehind starts streams whose clients never take in a token, and fills in how each would resume.
+func (d *load) fallBehind(ctx context.Context, resumes []crowd.Script) error {
+	clients := len(resumes)
 	// What Holdfast stores depends on the pace. What the peer holds does not, and this saves it time.
 	rate := tokenRate
 	if d.server.dialect == (peerDialect{}) {
@@ -172,7 +174,16 @@ func (d *load) fallBehind(ctx context.Context, clients int) error {
 	}
 	err := d.connect(ctx, clients, func(i int) crowd.Script {
 		script := d.server.stream(sessionName(i), behind, rate)
+		inspect, placed := script.Inspect, false
 		script.Deaf, script.Stall = true, true
+		script.Inspect = func(frame []byte) (bool, error) {
+			if !placed {
+				resumes[i], placed = d.server.resume(sessionName(i), frame)
+				resumes[i].Want = behind
+			}
+			_, err := inspect(frame)
+			return placed, err
+		}
 		return script
 	})
 	if err != nil {
@@ -181,12 +192,8 @@ func (d *load) fallBehind(ctx context.Context, clients int) error {
 	return d.await(ctx, time.Minute, func() bool { return d.Acked == clients })
 }
 
-func (d *load) catchUp(ctx context.Context, clients int) (reading, error) {
-	scripts, address := make([]crowd.Script, clients), d.server.address(0)
-	for i := range scripts {
-		scripts[i] = d.server.attach(sessionName(i))
-		scripts[i].Want = behind
-	}
+func (d *load) catchUp(ctx context.Context, scripts []crowd.Script) (reading, error) {
+	clients, address := len(scripts), d.server.address(0)
 	defer d.lab.profile(ctx, d.server, 2*time.Second)()
 	serverBefore, _ := usage(d.server.counted)
 	loadBefore, _ := usage(d.server.loaders)

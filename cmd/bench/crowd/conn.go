@@ -39,12 +39,12 @@ type Script struct {
 }
 
 func (s Script) request(address netip.AddrPort) []byte {
-	request := fmt.Appendf(nil, "GET %s HTTP/1.1\r\nHost: %s\r\n", s.Path, address)
+	request := address.AppendTo(append(make([]byte, 0, 256), "GET "+s.Path+" HTTP/1.1\r\nHost: "...))
 	if !s.SSE {
-		request = fmt.Appendf(request, "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"+
-			"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Protocol: %s\r\n", s.Subprotocol)
+		request = append(append(request, "\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"+
+			"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Protocol: "...), s.Subprotocol...)
 	}
-	return append(request, "\r\n"...)
+	return append(request, "\r\n\r\n"...)
 }
 
 // Conn is one connection of a [Crowd].

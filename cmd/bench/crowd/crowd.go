@@ -96,6 +96,10 @@ func (c *Crowd) Open(address netip.AddrPort, script Script) (*Conn, error) {
 func (c *Crowd) Run(ctx context.Context, until time.Time, done func() bool) error {
 	for {
 		wait := min(max(time.Until(until).Milliseconds(), 0), 50)
+		satisfied := done != nil && done()
+		if satisfied {
+			wait = 0
+		}
 		n, err := unix.EpollWait(c.poller, c.ready, int(wait))
 		if err != nil && !errors.Is(err, unix.EINTR) {
 			return err
@@ -105,7 +109,7 @@ func (c *Crowd) Run(ctx context.Context, until time.Time, done func() bool) erro
 				return err
 			}
 		}
-		if ctx.Err() != nil || done != nil && done() || !time.Now().Before(until) {
+		if ctx.Err() != nil || satisfied || done != nil && done() || !time.Now().Before(until) {
 			return ctx.Err()
 		}
 		// A reader asleep in epoll makes each write of the server pay to wake it, which
