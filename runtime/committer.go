@@ -49,8 +49,8 @@ func (c *committer) run(stop <-chan struct{}) {
 		}
 		c.commit()
 		var paced <-chan time.Time
-		if t.more {
-			timer.Reset(paceEvery - time.Since(began))
+		if t.pace > 0 {
+			timer.Reset(t.pace - time.Since(began))
 			paced = timer.C
 		}
 		select {

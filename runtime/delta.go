@@ -1,38 +1,58 @@
 package runtime
 
 import (
+	"sync"
 	"unicode/utf8"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 )
 
-// draft is the text of the last pending input, while that is a delta which can
-// still grow. Tokens that join it share its seq. The session's mutex guards it.
+// draft is a speaker's text for the session's last pending input, while that is a delta
+// which can still grow. Tokens that join it share its seq. With thousands of streams each
+// object that a token touches is a cache miss, so one that joins touches nothing else.
 type draft struct {
-	from      *Speaker // nil if there is none
-	eventType string
-	text      []byte
+	// mu is taken after the session's.
+	mu sync.Mutex
+	// joins is the type of event whose text may be added without a look at the session, or "".
+	joins string
+	text  []byte
+	start [208]byte // of text
 }
 
 // seal ends the draft. It must come before anything else reads or adds to the pending inputs.
 func (s *session) seal() {
-	if s.draft.from != nil {
-		s.pending[len(s.pending)-1].text = s.draft.text
-		s.size += len(s.draft.text)
-		s.draft = draft{}
+	d := s.drafting
+	if d == nil {
+		return
 	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	in := &s.pending[len(s.pending)-1]
+	in.text = append(in.text, d.text...)
+	s.size += len(d.text)
+	s.drafting, d.joins, d.text = nil, "", d.text[:0]
+}
+
+// join adds text to the draft, if that is all there is to do.
+func (d *draft) join(eventType, text string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	joins := d.joins == eventType && len(d.text)+len(text) <= deltaBytes
+	if joins {
+		d.text = append(d.text, text...)
+	}
+	return joins
 }
 
 func (s *Speaker) delta(eventType string, split *string, text string) {
+	if wholeCharacters(text) == len(text) && s.draft.join(eventType, text) {
+		return
+	}
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
-	if *split != "" {
-		text = *split + text
-	}
+	text = *split + text
 	whole := wholeCharacters(text)
-	if whole < len(text) || *split != "" {
-		text, *split = text[:whole], text[whole:]
-	}
+	text, *split = text[:whole], text[whole:]
 	for text != "" {
 		n := len(text)
 		if n > deltaBytes {
@@ -41,14 +61,29 @@ func (s *Speaker) delta(eventType string, split *string, text string) {
 		s.add(eventType, text[:n])
 		text = text[n:]
 	}
+	if *split != "" {
+		s.draft.mu.Lock()
+		s.draft.joins = "" // the next text must come here, for the rest of its character
+		s.draft.mu.Unlock()
+	}
 }
 
-// add adds text to the draft, or to a new one. The mutex is held.
+// add adds text to the draft, or to a new one. The session's mutex is held.
 func (s *Speaker) add(eventType, text string) {
-	d := &s.session.draft
-	if d.from == s && d.eventType == eventType && len(d.text)+len(text) <= deltaBytes || s.startDraft(eventType) {
-		d.text = append(d.text, text...)
+	d := &s.draft
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if s.session.drafting != d || s.streaming != eventType || len(d.text)+len(text) > deltaBytes {
+		d.mu.Unlock()
+		started := s.startDraft(eventType)
+		if d.mu.Lock(); !started {
+			return
+		}
 	}
+	if d.text == nil {
+		d.text = d.start[:0]
+	}
+	d.joins, d.text = eventType, append(d.text, text...)
 }
 
 // startDraft puts a new delta in line, and reports whether the turn still counts.
@@ -60,9 +95,9 @@ func (s *Speaker) startDraft(eventType string) bool {
 	}
 	session.seal() // another goroutine may have begun one during the wait
 	e.outputs++
-	session.pending = append(session.pending, input{output: output{term: e.term, n: e.outputs, scope: s.scope, eventType: eventType}})
+	session.pending = append(session.pending, input{output: output{term: e.term, n: e.outputs, scope: s.scope, eventType: eventType, text: e.spareText}})
 	session.size += inputBytes
-	session.draft, e.spareText = draft{from: s, eventType: eventType, text: e.spareText}, nil
+	session.drafting, e.spareText = &s.draft, nil
 	if s.streaming != eventType || session.size >= deltaBytes {
 		s.streaming = eventType
 		e.rt.schedule.hurry(session)

@@ -135,7 +135,8 @@ func (rt *Runtime) Close() {
 					in.done(protocol.Refusal(errStopped))
 				}
 			}
-			s.pending, s.draft = nil, draft{}
+			s.seal()
+			s.pending = nil
 		})
 		waitAtMost(&rt.working, time.Second)
 	})

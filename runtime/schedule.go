@@ -18,8 +18,10 @@ const (
 	maxHold = 165 * time.Millisecond
 	// unitTime is about what a unit takes. Writing to many readers takes long, and counts toward maxHold.
 	unitTime = 13 * time.Microsecond
-	// paceEvery is the time between commits of held deltas.
-	paceEvery = 5 * time.Millisecond
+	// paceEvery is the least time between commits of held deltas. A core can do nothing
+	// else while it syncs, so a long line moves in larger steps: pacesPerWait in all.
+	paceEvery    = 5 * time.Millisecond
+	pacesPerWait = 16
 )
 
 // schedule decides when each session with something pending is committed.
@@ -99,8 +101,8 @@ func (q *schedule) hold(s *session, units int) {
 // turn is the sessions whose time has come.
 type turn struct {
 	stale, urgent, held []*session
-	// more says that sessions are still in line.
-	more bool
+	// pace is the time to the next turn, or 0 if no session is still in line.
+	pace time.Duration
 }
 
 // take gives the next turn. It reuses the slices of the last.
@@ -130,8 +132,9 @@ func (q *schedule) take(t *turn) {
 	}
 	clear(q.held[:n])
 	q.held = q.held[n:]
-	t.more = len(q.held) > 0
-	q.pacing = t.more
+	if t.pace, q.pacing = 0, len(q.held) > 0; q.pacing {
+		t.pace = max(paceEvery, now.Sub(q.held[0].since)/pacesPerWait)
+	}
 }
 
 // loaded reports whether deltas are being held, so that housekeeping should wait.

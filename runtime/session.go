@@ -9,10 +9,7 @@ import (
 // readers, an execution, something to commit or recent events. Only the committer
 // changes its record, state and tail, so they move in the order of the commits.
 type session struct {
-	// A token touches only these two, which share a cache line.
-	mu    sync.Mutex
-	draft draft
-
+	mu  sync.Mutex
 	key Key
 	// state is nil until the record has been read.
 	state  *state
@@ -20,6 +17,8 @@ type session struct {
 	tail   tail
 
 	pending []input
+	// drafting holds the text of the last of them, if that can still grow.
+	drafting *draft
 	// size is the weight of pending, and room tells an agent that waits that it fell.
 	size int
 	room sync.Cond

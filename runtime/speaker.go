@@ -13,6 +13,7 @@ import (
 // Speaker emits the output of an agent or of one of its sub-agents. It is part of
 // a [Turn] or a [Subagent], and follows the rules of the Turn.
 type Speaker struct {
+	draft   draft
 	session *session
 	turn    *Turn
 	scope   int
