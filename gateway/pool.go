@@ -20,9 +20,6 @@ type pool[T any] struct {
 	spare bool
 }
 
-// tasksPerWorker is the least share: about a millisecond of writing.
-const tasksPerWorker = 100
-
 func (p *pool[T]) submit(task T) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -55,11 +52,7 @@ func (p *pool[T]) work() {
 	growStack()
 	p.mu.Lock()
 	p.spare = false
-	// Past its share the worker leaves the rest to the spare, which lets timers run in between.
-	for range max(tasksPerWorker, (len(p.queue)-p.head)/2) {
-		if p.head == len(p.queue) {
-			break
-		}
+	for p.head < len(p.queue) {
 		var task T
 		task, p.queue[p.head] = p.queue[p.head], task
 		p.head++

@@ -62,9 +62,12 @@ func (e *execution) takeStep(view logView) {
 		return
 	}
 	t.RunInfo = p.info
-	e.supervise(p.ctx, op, cfg.StepTimeout,
-		func(ctx context.Context) (any, error) { return nil, wellFormed(cfg.Agent.Step(ctx, t)) },
-		func(_ any, err error) { e.endStep(t, op, err) })
+	// Reading the prompt has grown this stack. Thousands of streams are faster on small ones.
+	e.rt.working.Go(func() {
+		e.supervise(p.ctx, op, cfg.StepTimeout,
+			func(ctx context.Context) (any, error) { return nil, wellFormed(cfg.Agent.Step(ctx, t)) },
+			func(_ any, err error) { e.endStep(t, op, err) })
+	})
 }
 
 // wellFormed fills in what a RunError lacks. It is supervised, since unwrapping runs the error's own code.
