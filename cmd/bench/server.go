@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/cmd/internal/client"
 	"github.com/holdfast-gateway/holdfast/cmd/internal/instance"
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 )
 
 // server is a system under test, with all the processes that it needs.
@@ -43,6 +44,7 @@ type setup struct {
 // with runs f on a new server, which start brings up, and then removes all of it.
 func (l *lab) with(start func(*server) error, f func(*server) error) (err error) {
 	s := &server{loaders: []int{os.Getpid()}}
+	unix.Sync() // so that this server's syncs do not wait for what a build or the last server left
 	if s.dir, err = os.MkdirTemp(l.work, ""); err != nil {
 		return err
 	}
