@@ -2,6 +2,7 @@ package runtime
 
 import (
 	goruntime "runtime"
+	"slices"
 	"sync"
 	"time"
 )
@@ -117,7 +118,8 @@ func (q *schedule) take(t *turn) {
 	t.held = t.held[:0]
 
 	now := time.Now()
-	rate := max(q.budget, float64(q.heldUnits)/maxHold.Seconds())
+	// A little slower than maxHold needs, so that a steady line is held that long and only a burst is spread.
+	rate := max(q.budget, float64(q.heldUnits)/(maxHold+4*paceEvery).Seconds())
 	q.credit = min(q.credit+rate*now.Sub(q.last).Seconds(), rate*4*paceEvery.Seconds())
 	q.last = now
 	n := 0
@@ -130,8 +132,7 @@ func (q *schedule) take(t *turn) {
 	if n > 0 {
 		q.credit -= commitUnits
 	}
-	clear(q.held[:n])
-	q.held = q.held[n:]
+	q.held = slices.Delete(q.held, 0, n)
 	if t.pace, q.pacing = 0, len(q.held) > 0; q.pacing {
 		t.pace = max(paceEvery, now.Sub(q.held[0].since)/pacesPerWait)
 	}
