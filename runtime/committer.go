@@ -67,6 +67,10 @@ func (c *committer) add(s *session, listed *bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	*listed = false
+	if e := s.exec; e != nil && e.pacing && !s.held {
+		e.pacing = false
+		s.room.Broadcast()
+	}
 	if len(s.pending) == 0 {
 		return
 	}

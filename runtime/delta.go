@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -98,17 +99,45 @@ func (s *Speaker) startDraft(eventType string) bool {
 	session.pending = append(session.pending, input{output: output{term: e.term, n: e.outputs, scope: s.scope, eventType: eventType, text: e.spareText}})
 	session.size += inputBytes
 	session.drafting, e.spareText = &s.draft, nil
-	if s.streaming != eventType || session.size >= deltaBytes {
+	switch {
+	case s.streaming != eventType || session.size >= deltaBytes:
 		s.streaming = eventType
 		e.rt.schedule.hurry(session)
-		return true
+	case e.waited > 0:
+		e.waited--
+		e.rt.schedule.pass(session)
+	case !session.urgent:
+		e.hold(0)
 	}
-	units := 1 + session.readers
+	return true
+}
+
+// hold puts the session in line, as if it had come that much earlier. The mutex is held.
+func (e *execution) hold(early time.Duration) {
+	units := 1 + e.session.readers
 	if e.rt.shared != nil {
 		units += sharedUnits
 	}
-	e.rt.schedule.hold(session, units)
-	return true
+	e.rt.schedule.hold(e.session, units, early)
+}
+
+// Pace makes an agent that reads a network stream cheaper under load. Call it when a
+// read has had to wait, before emitting what it gave. If deltas are being held, the
+// agent waits in their place, and then finds many tokens in one read, which are not held
+// again. Otherwise, and before a message's first token, it returns at once.
+func (t *Turn) Pace() {
+	e, s := t.exec, t.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e.waited = 0; e.over || t.over || e.pacing || t.streaming == "" || !e.rt.schedule.loaded() {
+		return
+	}
+	e.hold(2 * paceEvery) // the commit comes a turn after the wait
+	for e.pacing = true; e.pacing && !e.over && !t.over; {
+		s.room.Wait()
+	}
+	// A commit may cut in while the agent catches up, so the delta after it has waited too.
+	e.pacing, e.waited = false, 2
 }
 
 // recycle keeps the buffers of inputs that have been committed, if they are small.

@@ -30,6 +30,9 @@ type execution struct {
 	calls       map[string]bool
 	awaitsToken bool
 	renewing    bool
+	// pacing says that the agent waits in the schedule's line, and waited for how many deltas it has done so.
+	pacing bool
+	waited int
 	// The buffers of the last commit, for the next deltas.
 	spareInputs []input
 	spareText   []byte

@@ -21,3 +21,10 @@ func (rt *Runtime) ForgetRecent() {
 	rt.recent.mu.Unlock()
 	rt.forget()
 }
+
+// SetBudget makes a few sessions a heavy load.
+func (rt *Runtime) SetBudget(units float64) {
+	rt.schedule.mu.Lock()
+	defer rt.schedule.mu.Unlock()
+	rt.schedule.budget = units
+}

@@ -66,31 +66,42 @@ func (q *schedule) notify() {
 	}
 }
 
-// hurry puts the session into the next commit. Its mutex is held, as for hold and refresh.
-func (q *schedule) hurry(s *session) { q.add(s, &s.urgent, &q.urgent) }
-
-// refresh has the session's record read again.
-func (q *schedule) refresh(s *session) { q.add(s, &s.stale, &q.stale) }
-
-func (q *schedule) add(s *session, listed *bool, list *[]*session) {
-	if *listed {
-		return
-	}
-	*listed = true
-	q.mu.Lock()
-	*list = append(*list, s)
-	q.mu.Unlock()
+// hurry has the session committed now. Its mutex is held, as for pass, refresh and hold.
+func (q *schedule) hurry(s *session) {
+	q.add(s, &s.urgent, &q.urgent)
 	q.notify()
 }
 
-// hold puts the session in line.
-func (q *schedule) hold(s *session, units int) {
-	if s.held || s.urgent {
+// pass lets the session skip the line, but causes no commit of its own while the line moves.
+func (q *schedule) pass(s *session) {
+	if !q.add(s, &s.urgent, &q.urgent) {
+		q.notify()
+	}
+}
+
+// refresh has the session's record read again.
+func (q *schedule) refresh(s *session) {
+	q.add(s, &s.stale, &q.stale)
+	q.notify()
+}
+
+func (q *schedule) add(s *session, listed *bool, list *[]*session) (pacing bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !*listed {
+		*listed, *list = true, append(*list, s)
+	}
+	return q.pacing
+}
+
+// hold puts the session in line, as if it had come that much earlier.
+func (q *schedule) hold(s *session, units int, early time.Duration) {
+	if s.held {
 		return
 	}
 	s.held = true
 	q.mu.Lock()
-	q.held = append(q.held, heldSession{s, time.Now().Add(-time.Duration(units) * unitTime), units})
+	q.held = append(q.held, heldSession{s, time.Now().Add(-early - time.Duration(units)*unitTime), units})
 	q.heldUnits += units
 	idle := !q.pacing
 	q.mu.Unlock()
@@ -138,7 +149,7 @@ func (q *schedule) take(t *turn) {
 	}
 }
 
-// loaded reports whether deltas are being held, so that housekeeping should wait.
+// loaded reports whether deltas are being held for longer than a few turns.
 func (q *schedule) loaded() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()

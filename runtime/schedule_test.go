@@ -24,7 +24,7 @@ func pace(t *testing.T, sessions int) (longest time.Duration, largest int) {
 			for s := range since {
 				if tick%4 == 0 && !s.held {
 					since[s] = time.Now()
-					q.hold(s, 2)
+					q.hold(s, 2, 0)
 				}
 			}
 			q.take(&next)

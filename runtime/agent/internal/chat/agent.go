@@ -88,7 +88,7 @@ func (s *step) attempt(ctx context.Context) error {
 	reader := s.dialect.Reader(reply)
 
 	s.turn.StartUsage(s.endpoint.Model, int64(s.overhead+s.runs.Tokens()))
-	err := s.endpoint.Stream(ctx, func(ctx context.Context) (*http.Response, error) { return s.dialect.Send(ctx, body) }, reader.Read)
+	err := s.endpoint.Stream(ctx, func(ctx context.Context) (*http.Response, error) { return s.dialect.Send(ctx, body) }, s.turn.Pace, reader.Read)
 	// A refusal costs nothing. In each other case without a count, the runtime estimates.
 	if fault, _ := errors.AsType[*upstream.Fault](err); reply.Counted || fault != nil && fault.Refused {
 		s.turn.Usage(reply.Usage)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/openai/openai-go/v3/packages/ssestream"
 	"github.com/tidwall/gjson"
@@ -28,10 +29,14 @@ const (
 	Done
 )
 
+// atHand is the most that it takes to read an event which has already arrived.
+const atHand = time.Millisecond
+
 // Stream makes one attempt: it opens a response and hands each of its server-sent
 // events to handle, on the caller's goroutine. It succeeds only if handle
 // said [Whole] or [Done]. The request is closed when it returns, or when ctx ends.
-func (e *Endpoint) Stream(ctx context.Context, open func(context.Context) (*http.Response, error), handle func(gjson.Result) (Sign, error)) error {
+// pace is called before an event that had to be waited for.
+func (e *Endpoint) Stream(ctx context.Context, open func(context.Context) (*http.Response, error), pace func(), handle func(gjson.Result) (Sign, error)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	dog := newWatchdog(e.IdleTimeout, cancel)
@@ -40,7 +45,7 @@ func (e *Endpoint) Stream(ctx context.Context, open func(context.Context) (*http
 	res, err := open(ctx)
 	if err == nil {
 		defer func() { _ = res.Body.Close() }()
-		err = read(res, dog, handle)
+		err = read(res, dog, pace, handle)
 	}
 	if err != nil && dog.fired.Load() {
 		return &Fault{Code: CodeTimeout, Message: fmt.Sprintf("The upstream sent nothing for %s.", e.IdleTimeout), Passing: true}
@@ -48,7 +53,7 @@ func (e *Endpoint) Stream(ctx context.Context, open func(context.Context) (*http
 	return err
 }
 
-func read(res *http.Response, dog *watchdog, handle func(gjson.Result) (Sign, error)) error {
+func read(res *http.Response, dog *watchdog, pace func(), handle func(gjson.Result) (Sign, error)) error {
 	// The start is kept, to explain a body that turns out to be no stream.
 	start := make([]byte, 1024)
 	n, _ := io.ReadAtLeast(res.Body, start, len("\uFEFF")) // The next read gives the error again.
@@ -58,7 +63,7 @@ func read(res *http.Response, dog *watchdog, handle func(gjson.Result) (Sign, er
 	events := ssestream.NewDecoder(&http.Response{Body: io.NopCloser(body)})
 
 	reached := KeepAlive
-	for events.Next() {
+	for asked := time.Now(); events.Next(); asked = time.Now() {
 		data := string(bytes.TrimSpace(events.Event().Data))
 		sign := KeepAlive
 		switch {
@@ -70,6 +75,9 @@ func read(res *http.Response, dog *watchdog, handle func(gjson.Result) (Sign, er
 		case Valid(data):
 			var err error
 			since := dog.pause()
+			if reached == Progress && time.Since(asked) > atHand {
+				pace()
+			}
 			sign, err = handle(gjson.Parse(data))
 			dog.resume(since, sign != KeepAlive)
 			if err != nil {

@@ -53,7 +53,7 @@ func (w *watchdog) check() {
 	}
 }
 
-// pause keeps the time that an event waits for our own disk from counting against the upstream.
+// pause keeps the time that an event waits for our own disk or schedule from counting against the upstream.
 func (w *watchdog) pause() (since int64) { return w.last.Swap(paused) }
 
 func (w *watchdog) resume(since int64, progress bool) {
