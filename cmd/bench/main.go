@@ -24,11 +24,11 @@
 // is the last step that passed.
 //
 // Centrifuge speaks Protobuf, keeps the 100 publications that recovery needs here,
-// and is spared its pong check. For each row it first tries write delays, values of
-// GOGC and its other switches in short probes, one change at a time, and keeps each
-// change that helps. The table gives what it ended with. Then the servers take
-// turns, in an order that reverses with each repeat, and the table gives the median
-// and the range.
+// is spared its pong check, and listens with Holdfast's socket options. For each row
+// it first tries write delays, values of GOGC and its other switches in short probes,
+// one change at a time, and keeps each change that helps. The table gives what it
+// ended with. Then the servers take turns, in an order that reverses with each
+// repeat, and the table gives the median and the range.
 //
 // The other rows:
 //   - delay: the median with 10 streams. From Holdfast's, the median of an
@@ -37,7 +37,8 @@
 //     to a session or channel of its own.
 //   - reconnect: 10,000 clients start a stream of 100 tokens and drop. When the
 //     server is at rest they all come back at once; the time runs until the last has
-//     its last token. Holdfast's clients ask for ranges, as its own client does.
+//     its last token. Each resumes as its server's own client does: from the place
+//     that it saw last, with that place's time or epoch, and Holdfast's with ranges.
 //   - fanout: server CPU for each token delivered, of one stream to 5,000 readers,
 //     within the same p99.
 //

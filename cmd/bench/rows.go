@@ -40,7 +40,7 @@ func (c *tableCmd) rows(l *lab) []*row {
 		return &side{measure: capacity(guess), tuning: &first, knobs: knobs, warmUp: true}
 	}
 	ours := &side{measure: capacity(c.Guess), warmUp: true}
-	idle, reconnect, fanout := l.idle(c.Sockets), l.reconnect(c.Sockets), l.fanout(c.Sockets/2)
+	idle, reconnect, fanout := l.idle(c.Sockets), l.reconnect(c.Sockets, c.Restart), l.fanout(c.Sockets/2)
 	all, half := figure(float64(c.Sockets)), figure(float64(c.Sockets/2))
 	return []*row{
 		{
@@ -147,7 +147,7 @@ func (d *load) attachAll(ctx context.Context, n int, name func(i int) string) er
 	return d.await(ctx, time.Minute, func() bool { return d.Acked == want })
 }
 
-func (l *lab) reconnect(clients int) measure {
+func (l *lab) reconnect(clients int, restart bool) measure {
 	return func(ctx context.Context, t trial) (r reading, err error) {
 		err = l.with(t.start, func(s *server) error {
 			resumes := make([]crowd.Script, clients)
@@ -155,6 +155,12 @@ func (l *lab) reconnect(clients int) measure {
 				return err
 			}
 			s.rest(ctx)
+			if restart && s.dialect == (holdfastDialect{}) {
+				if _, err := s.restart(ctx); err != nil {
+					return err
+				}
+				s.rest(ctx)
+			}
 			return l.load(s, func(d *load) (err error) {
 				r, err = d.catchUp(ctx, resumes)
 				return err

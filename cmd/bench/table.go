@@ -21,6 +21,7 @@ type tableCmd struct {
 	Budget  time.Duration `default:"15m" help:"Begin no repeat that would end later than this."`
 	Guess   int           `default:"4000" help:"Streams at which the search for Holdfast's capacity begins."`
 	Sockets int           `default:"10000" help:"Sockets of the rows idle and reconnect. fanout has half as many."`
+	Restart bool          `help:"Kill and start Holdfast before the clients reconnect, so that it has nothing in memory."`
 	NoTune  bool          `help:"Keep the peer's first tuning."`
 	JSON    string        `name:"json" type:"path" placeholder:"FILE" help:"Write every reading here."`
 	Chart   string        `type:"path" placeholder:"FILE" help:"Draw the chart here, as .svg or .png."`

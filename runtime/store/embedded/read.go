@@ -110,6 +110,7 @@ func (v *view) blocks(span runtime.Span) (blocks []runtime.Block, err error) {
 		return nil, nil
 	}
 	size, more := 0, true
+	blocks = make([]runtime.Block, 0, min(span.To-span.From, 31)+1)
 	take := func(key, value []byte) (bool, error) {
 		b, _, err := decodeBlock(key, value)
 		if err != nil || b.First > span.To {
