@@ -27,6 +27,8 @@ type Cursor struct {
 	// log is the one that next counts in, or zero while the reader has seen none.
 	log  LogID
 	next int64
+	// placedAt was the log's end at the resume. What came later is fresh, even from a shared store.
+	placedAt int64
 	// woken says that wake has been called since the last Next.
 	woken bool
 	// live says that the cursor was at the head when it last moved.
@@ -92,7 +94,8 @@ func (c *Cursor) Resume(ctx context.Context, f *protocol.Frame) (head int64, ref
 		}
 		c.session.mu.Lock()
 		defer c.session.mu.Unlock()
-		c.log, c.next, c.compact, c.reset, c.live = view.log, next, f.Compact, nil, next == view.next
+		c.log, c.next, c.compact, c.reset = view.log, next, f.Compact, nil
+		c.placedAt, c.live = view.next, next == view.next
 		if head = view.next - 1; reason != "" {
 			c.reset = c.resetTo(next, view.state, reason)
 		}
@@ -166,6 +169,9 @@ func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) 
 		return Batch{}, nil
 	}
 	view := c.rt.view(s)
+	if c.rt.shared != nil && c.next >= c.placedAt {
+		view.tail = s.tail
+	}
 	s.mu.Unlock()
 
 	events, err := view.read(ctx, buf, c.next, view.next)

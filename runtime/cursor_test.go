@@ -13,6 +13,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	. "github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/holdfast-gateway/holdfast/runtime/store/postgres/pgtest"
 	"github.com/stretchr/testify/require"
 )
 
@@ -188,4 +189,36 @@ func TestMemoryGivesNoEventThatWasTrimmedOrDeleted(t *testing.T) {
 		s.tell("r3", "say 30")
 		require.Equal(t, eventsIn(exportAll(t, s.store), "a"), s.replay())
 	})
+}
+
+func TestAResumeTrustsNoMemoryOfADatabaseThatMayHaveFailedOver(t *testing.T) {
+	t.Parallel()
+	url := pgtest.URL(t)
+	eachTable := func(statement, copyName string) {
+		var all string
+		for _, table := range []string{"sessions", "blocks", "entries"} {
+			all += strings.NewReplacer("{table}", "holdfast."+table, "{copy}", copyName+"_"+table).Replace(statement)
+		}
+		pgtest.Query(t, url, "DO $$ BEGIN "+all+" END $$")
+	}
+	const save, restore = "CREATE TABLE {copy} AS TABLE {table};", "DELETE FROM {table}; INSERT INTO {table} TABLE {copy};"
+	other := startStory(t, storeOn(t, url), 0)
+	other.tell("r1", "say 2")
+	eachTable(save, "common")
+	other.tell("kept", "say 20")
+	want := other.replay()
+	other.Runtime.Close()
+	eachTable(save, "standby")
+	eachTable(restore, "common")
+
+	s := startStory(t, storeOn(t, url), 0).remembering()
+	s.resume(protocol.Frame{}) // keeps the session in memory
+	s.tell("lost", "say 2")
+	events := decodeLines(t, s.replay())
+	last := events[len(events)-1]
+	eachTable(restore, "standby")
+	require.Equal(t, want, s.replay())
+	r := s.resume(protocol.Frame{After: &last.Seq, AfterTime: &last.Time}).finish()
+	require.Len(t, r.resets, 1)
+	require.Equal(t, want, r.events)
 }

@@ -119,13 +119,18 @@ func (rt *Runtime) eachSession(visit func(*session)) {
 
 // view reads the log as far as the session knows it. The mutex is held.
 func (rt *Runtime) view(s *session) logView {
-	return logView{reader: rt.cfg.Store, key: s.key, log: s.record.Log, next: s.record.Next, state: s.state, recent: &rt.recent, tail: s.tail}
+	v := logView{reader: rt.cfg.Store, key: s.key, log: s.record.Log, next: s.record.Next, state: s.state, recent: &rt.recent}
+	// A shared store may have failed over to a copy that holds other events than were seen here.
+	if rt.shared == nil {
+		v.tail = s.tail
+	}
+	return v
 }
 
 // publish makes a durable record the session's own, with the events from seq first
 // that came with it, and lets the execution follow. The mutex is held.
 func (rt *Runtime) publish(s *session, record *Record, st *state, first int64, events []byte) {
-	// A shared store that was restored may have gone back.
+	// A shared store may have gone back.
 	if record.Log != s.record.Log || record.Next < s.tail.next {
 		s.tail = tail{}
 	}

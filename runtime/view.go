@@ -62,8 +62,10 @@ func (v logView) entries(ctx context.Context, r EntryRange) ([]Entry, error) {
 
 // read appends the events from seq from on and below to: at least one, and about a frame's worth at most.
 func (v logView) read(ctx context.Context, buf []byte, from, to int64) ([]byte, error) {
-	if events := v.recent.read(buf, v.tail, from, to); events != nil {
-		return events, nil
+	if v.recent != nil {
+		if events := v.recent.read(buf, v.tail, from, to); events != nil {
+			return events, nil
+		}
 	}
 	blocks, err := v.blocks(ctx, Span{From: from, To: to - 1, MaxBytes: readBytes})
 	if err != nil {
