@@ -87,7 +87,7 @@ func New(cfg Config) (*Gateway, error) {
 	if cfg.Auth == nil {
 		g.unnamed = &Principal{Sub: "local", Space: "local"}
 	}
-	g.unnamedHello = g.hello(g.unnamed)
+	g.unnamedHello = g.encodeHello(g.unnamed)
 	var err error
 	if g.origins, err = newOrigins(cfg.AllowOrigins); err != nil {
 		return nil, err
@@ -153,9 +153,13 @@ func (g *Gateway) serveReady(w http.ResponseWriter, r *http.Request) {
 
 // hello gives the frame that greets a user, or nobody yet.
 func (g *Gateway) hello(who *Principal) json.RawMessage {
-	if who == g.unnamed && g.unnamedHello != nil {
+	if who == g.unnamed {
 		return g.unnamedHello
 	}
+	return g.encodeHello(who)
+}
+
+func (g *Gateway) encodeHello(who *Principal) json.RawMessage {
 	hello := protocol.Hello{
 		Type: "hello", Protocol: protocol.Version, Auth: "required", Agent: g.rt.AgentName(),
 		HeartbeatMs: g.cfg.Heartbeat.Milliseconds(), Limits: g.rt.Limits(),

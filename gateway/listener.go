@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -24,7 +25,8 @@ const (
 // with no middleware, path prefix or TLS. It serves each WebSocket handshake that has
 // arrived whole when its connection is accepted, as in a wave of reconnects, without the
 // goroutines and buffers that the server spends on a request. The checks and answers are
-// the same. All other connections reach the server untouched.
+// the same, but an [Authenticator]'s context has none of the server's values, and ends
+// after [Limits].AuthTimeout. All other connections reach the server untouched.
 func (g *Gateway) Listener(inner net.Listener) net.Listener {
 	l := &listener{Listener: inner, g: g, handler: g.guard(http.HandlerFunc(g.serveSocket)), waiting: make(chan struct{}, waitingHandshakes)}
 	l.workers.run = l.serve
@@ -66,7 +68,12 @@ func (l *listener) serve(h *handshake) {
 		}
 		h.release()
 	}()
-	if l.handler.ServeHTTP(h, h.request.WithContext(l.g.ctx)); !h.hijacked {
+	if l.g.cfg.Auth != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), l.g.cfg.Limits.AuthTimeout)
+		defer cancel()
+		h.request = h.request.WithContext(ctx)
+	}
+	if l.handler.ServeHTTP(h, h.request); !h.hijacked {
 		refusal := http.Response{
 			ProtoMajor: 1, ProtoMinor: 1, StatusCode: cmp.Or(h.status, http.StatusOK), Header: h.header, Close: true,
 			Body: io.NopCloser(bytes.NewReader(h.body)), ContentLength: int64(len(h.body)),

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/runtime"
@@ -190,4 +191,24 @@ func TestTheListenerWaitsForNoClientAndNoLogin(t *testing.T) {
 		require.Equal(t, 101, outcomeOf(t, conn).status)
 	}
 	require.EqualValues(t, 1, f.got.Load())
+}
+
+func TestALoginThatHangsIsEndedByItsTimeoutAndNotByAShutdown(t *testing.T) {
+	asked, ended := make(chan struct{}), make(chan error, 1)
+	gw, err := gateway.New(gateway.Config{
+		Runtime: runtimetest.Start(t, runtime.Config{Agent: demo.Agent{}}),
+		Limits:  gateway.Limits{AuthTimeout: 200 * time.Millisecond},
+		Auth: func(ctx context.Context, _ gateway.Credentials) (*gateway.Principal, error) {
+			close(asked)
+			<-ctx.Done()
+			ended <- ctx.Err()
+			return nil, ctx.Err()
+		},
+	})
+	require.NoError(t, err)
+	conn := startFront(t, gw, gw.Listener).send(t, handshake+"\r\n")
+	<-asked
+	gw.Close()
+	require.ErrorIs(t, <-ended, context.DeadlineExceeded)
+	require.Equal(t, http.StatusUnauthorized, outcomeOf(t, conn).status)
 }
