@@ -14,10 +14,12 @@ import (
 type draft struct {
 	// mu is taken after the session's.
 	mu sync.Mutex
-	// joins is the type of event whose text may be added without a look at the session, or "".
-	joins string
-	text  []byte
-	start [208]byte // of text
+	// eventType is "" unless this is the session's draft.
+	eventType string
+	// splitting says that the speaker holds the start of a character, which the next text ends.
+	splitting bool
+	text      []byte
+	start     [200]byte // of text
 }
 
 // seal ends the draft. It must come before anything else reads or adds to the pending inputs.
@@ -31,18 +33,26 @@ func (s *session) seal() {
 	in := &s.pending[len(s.pending)-1]
 	in.text = append(in.text, d.text...)
 	s.size += len(d.text)
-	s.drafting, d.joins, d.text = nil, "", d.text[:0]
+	s.drafting, d.eventType, d.splitting, d.text = nil, "", false, d.text[:0]
 }
 
 // join adds text to the draft, if that is all there is to do.
 func (d *draft) join(eventType, text string) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	joins := d.joins == eventType && len(d.text)+len(text) <= deltaBytes
+	joins := d.eventType == eventType && !d.splitting && len(d.text)+len(text) <= deltaBytes
 	if joins {
 		d.text = append(d.text, text...)
 	}
 	return joins
+}
+
+func (d *draft) setSplitting(eventType string, splitting bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.eventType == eventType {
+		d.splitting = splitting
+	}
 }
 
 func (s *Speaker) delta(eventType string, split *string, text string) {
@@ -51,7 +61,10 @@ func (s *Speaker) delta(eventType string, split *string, text string) {
 	}
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
-	text = *split + text
+	if *split != "" {
+		text = *split + text
+		s.draft.setSplitting(eventType, false)
+	}
 	whole := wholeCharacters(text)
 	text, *split = text[:whole], text[whole:]
 	for text != "" {
@@ -63,28 +76,22 @@ func (s *Speaker) delta(eventType string, split *string, text string) {
 		text = text[n:]
 	}
 	if *split != "" {
-		s.draft.mu.Lock()
-		s.draft.joins = "" // the next text must come here, for the rest of its character
-		s.draft.mu.Unlock()
+		s.draft.setSplitting(eventType, true)
 	}
 }
 
 // add adds text to the draft, or to a new one. The session's mutex is held.
 func (s *Speaker) add(eventType, text string) {
 	d := &s.draft
+	if d.join(eventType, text) || !s.startDraft(eventType) {
+		return
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if s.session.drafting != d || s.streaming != eventType || len(d.text)+len(text) > deltaBytes {
-		d.mu.Unlock()
-		started := s.startDraft(eventType)
-		if d.mu.Lock(); !started {
-			return
-		}
-	}
 	if d.text == nil {
 		d.text = d.start[:0]
 	}
-	d.joins, d.text = eventType, append(d.text, text...)
+	d.eventType, d.text = eventType, append(d.text, text...)
 }
 
 // startDraft puts a new delta in line, and reports whether the turn still counts.
@@ -124,7 +131,8 @@ func (e *execution) hold(early time.Duration) {
 // Pace makes an agent that reads a network stream cheaper under load. Call it when a
 // read has had to wait, before emitting what it gave. If deltas are being held, the
 // agent waits in their place, and then finds many tokens in one read, which are not held
-// again. Otherwise, and before a message's first token, it returns at once.
+// again. Whatever else the read gave, such as the answer's end, waits as long. With no
+// load, and before a message's first token, it returns at once.
 func (t *Turn) Pace() {
 	e, s := t.exec, t.session
 	s.mu.Lock()
@@ -137,7 +145,7 @@ func (t *Turn) Pace() {
 		s.room.Wait()
 	}
 	// A commit may cut in while the agent catches up, so the delta after it has waited too.
-	e.pacing, e.waited = false, 2
+	e.waited = 2
 }
 
 // recycle keeps the buffers of inputs that have been committed, if they are small.

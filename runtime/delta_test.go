@@ -3,6 +3,7 @@ package runtime_test
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"strconv"
 	"strings"
 	"sync"
@@ -123,4 +124,31 @@ func TestSpeakersOnSeveralGoroutinesLoseNoText(t *testing.T) {
 	for kind, want := range map[string]string{protocol.MessageDelta + " false": text + text, protocol.ReasoningDelta + " false": text, protocol.MessageDelta + " true": text} {
 		require.True(t, said[kind] == want, "%s has %d bytes, not %d", kind, len(said[kind]), len(want))
 	}
+}
+
+func TestTextAndReasoningMayEachBeCutInsideAnyCharacter(t *testing.T) {
+	agent, s := startPuppet(t, runtime.Config{})
+	s.Prompt("r1", "go")
+	step := agent.next()
+	random := rand.New(rand.NewPCG(1, 2))
+	want := strings.Repeat("aé€😀", 300)
+	left, speak := []string{want, want}, []func(string){step.Text, step.Reasoning}
+	for kind := 0; left[0]+left[1] != ""; {
+		n := min(1+random.IntN(5), len(left[kind]))
+		speak[kind](left[kind][:n])
+		left[kind] = left[kind][n:]
+		switch random.IntN(10) {
+		case 0:
+			step.AwaitCommit()
+		case 1, 2:
+			kind = 1 - kind
+		}
+	}
+	step.say("")
+	said := map[string]string{}
+	for _, e := range s.Until(Ended("r1")) {
+		said[e.Type] += e.Data.Text
+	}
+	require.Equal(t, want, said[protocol.MessageDelta])
+	require.Equal(t, want, said[protocol.ReasoningDelta])
 }
