@@ -23,6 +23,8 @@ const (
 	// else while it syncs, so a long line moves in larger steps: pacesPerWait in all.
 	paceEvery    = 5 * time.Millisecond
 	pacesPerWait = 16
+	// turnSessions of the line go into one commit at most, so that even past capacity a command waits behind little.
+	turnSessions = 1500
 )
 
 // schedule decides when each session with something pending is committed.
@@ -134,7 +136,7 @@ func (q *schedule) take(t *turn) {
 	q.credit = min(q.credit+rate*now.Sub(q.last).Seconds(), rate*4*paceEvery.Seconds())
 	q.last = now
 	n := 0
-	for ; n < len(q.held) && (q.credit > 0 || now.Sub(q.held[n].since) >= maxHold); n++ {
+	for ; n < min(len(q.held), turnSessions) && (q.credit > 0 || now.Sub(q.held[n].since) >= maxHold); n++ {
 		h := q.held[n]
 		t.held = append(t.held, h.session)
 		q.heldUnits -= h.units
@@ -144,7 +146,12 @@ func (q *schedule) take(t *turn) {
 		q.credit -= commitUnits
 	}
 	q.held = slices.Delete(q.held, 0, n)
-	if t.pace, q.pacing = 0, len(q.held) > 0; q.pacing {
+	switch q.pacing = len(q.held) > 0; {
+	case !q.pacing:
+		t.pace = 0
+	case n == turnSessions:
+		t.pace = paceEvery
+	default:
 		t.pace = max(paceEvery, now.Sub(q.held[0].since)/pacesPerWait)
 	}
 }

@@ -47,3 +47,20 @@ func TestDeltasAreHeldOnlyAsLongAsTheLoadNeeds(t *testing.T) {
 	require.InDelta(t, maxHold, heavy, float64(paceEvery))
 	require.Less(t, largest, 6000/5, "the sessions are not spread over the hold")
 }
+
+func TestALineThatIsFarBehindMovesInBoundedTurnsWithNoLongPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := newSchedule()
+		for range turnSessions + 1 {
+			q.hold(&session{}, 2, 0)
+		}
+		time.Sleep(time.Second)
+		var next turn
+		q.take(&next)
+		require.Len(t, next.held, turnSessions)
+		require.Equal(t, paceEvery, next.pace)
+		q.take(&next)
+		require.Len(t, next.held, 1)
+		require.Zero(t, next.pace)
+	})
+}
