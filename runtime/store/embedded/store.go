@@ -119,11 +119,13 @@ func (s *Store) pebbleOptions(fresh bool) *pebble.Options {
 		MemTableSize: memTableBytes,
 		// A flush that is slow for a moment must not stall the streams.
 		MemTableStopWritesThreshold: 4,
-		L0CompactionThreshold:       8,
-		L0StopWritesThreshold:       200,
-		LBaseMaxBytes:               256 << 20,
-		MaxManifestFileSize:         1 << 20,
-		CompactionConcurrencyRange:  func() (int, int) { return 1, 2 },
+		// Each flush has a little of every live session, so each merge rewrites the level
+		// below. This merges eight flushes at once; more would slow reads.
+		L0CompactionThreshold:      16,
+		L0StopWritesThreshold:      200,
+		LBaseMaxBytes:              256 << 20,
+		MaxManifestFileSize:        1 << 20,
+		CompactionConcurrencyRange: func() (int, int) { return 1, 2 },
 	}
 	for i := range o.Levels {
 		o.TargetFileSizes[i] = tableBytes
