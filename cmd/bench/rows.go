@@ -30,6 +30,7 @@ func flipReadLoop(t *tuning) { t.OffReadLoop = !t.OffReadLoop }
 func flipLists(t *tuning)    { t.Lists = !t.Lists }
 
 // rows gives the table, not yet measured. The three rows of capacity share Holdfast's side.
+// A probe is noisy, so the peer's first tuning in those is the one that wins most often.
 func (c *tableCmd) rows(l *lab) []*row {
 	capacity := func(guess int) measure { return (&search{lab: l, streams: guess}).measure }
 	peer := func(m measure, first tuning, knobs ...knob) *side {
@@ -45,16 +46,16 @@ func (c *tableCmd) rows(l *lab) []*row {
 	return []*row{
 		{
 			Name: "memory", Title: "Capacity; history in memory", Unit: "tokens/s", Least: 2, Goal: 5, Ours: ours,
-			Peer: searching(1000, tuning{peerCmd: delayed(100), gogc: 400}, writeDelay(60), writeDelay(140), flipTimer, gogc(800), gogc(200)),
+			Peer: searching(1400, tuning{peerCmd: delayed(60), gogc: 400}, writeDelay(100), writeDelay(140), flipTimer, gogc(800), gogc(200)),
 		},
 		{
 			Name: "redis", Title: "Capacity; Redis, appendfsync always", Unit: "tokens/s", Least: 8, Goal: 20, Ours: ours,
-			Peer: searching(280, tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Lists: true}, gogc: 400, redis: true},
-				flipLists, writeDelay(60), writeDelay(140), gogc(800)),
+			Peer: searching(400, tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Lists: true}, gogc: 800, redis: true},
+				flipLists, writeDelay(60), writeDelay(140), gogc(400)),
 		},
 		{
 			Name: "joined", Title: "Capacity; in memory, 8 tokens joined", Unit: "tokens/s", Least: 1, Goal: 2, Ours: ours,
-			Peer: searching(3500, tuning{peerCmd: peerCmd{Join: 8}, gogc: 400}, gogc(800), gogc(1600), writeDelay(10)),
+			Peer: searching(4400, tuning{peerCmd: peerCmd{Join: 8}, gogc: 1600}, gogc(800), gogc(3200), writeDelay(10)),
 		},
 		{
 			Name: "delay", Title: "Median delay of 10 streams, less one sync", Unit: "ms", Less: true, Least: 0.5, Goal: 1,
