@@ -13,7 +13,7 @@ import (
 // order of the commits, in pages that the garbage collector need not look into. A
 // commit's events of one session are a piece, which points back to that session's last.
 type recent struct {
-	// limit bounds the bytes of all pages but the newest.
+	// limit bounds the bytes of all pages together.
 	limit int
 	// floor is the number of the oldest page.
 	floor atomic.Int64

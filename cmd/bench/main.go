@@ -24,7 +24,7 @@
 // is the last step that passed.
 //
 // Centrifuge speaks Protobuf, keeps the 100 publications that recovery needs here,
-// is spared its pong check, and listens with Holdfast's socket options. For each row
+// is spared its pong check and, like Holdfast, keep-alive and multipath TCP. For each row
 // it first tries write delays, values of GOGC and its other switches in short probes,
 // one change at a time, and keeps each change that helps. The table gives what it
 // ended with. Then the servers take turns, in an order that reverses with each

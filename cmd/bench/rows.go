@@ -30,7 +30,7 @@ func flipReadLoop(t *tuning) { t.OffReadLoop = !t.OffReadLoop }
 func flipLists(t *tuning)    { t.Lists = !t.Lists }
 
 // rows gives the table, not yet measured. The three rows of capacity share Holdfast's side.
-// A probe is noisy, so the peer's first tuning in those is the one that wins most often.
+// A probe is noisy, so the peer's first tuning in those is one that has won before.
 func (c *tableCmd) rows(l *lab) []*row {
 	capacity := func(guess int) measure { return (&search{lab: l, streams: guess}).measure }
 	peer := func(m measure, first tuning, knobs ...knob) *side {
