@@ -24,6 +24,7 @@ const (
 	SubagentCompleted = "subagent.completed"
 	Custom            = "custom"
 	RunRecovered      = "run.recovered"
+	RunRetrying       = "run.retrying"
 	RunUsage          = "run.usage"
 	RunCompleted      = "run.completed"
 	RunCancelled      = "run.cancelled"
@@ -80,7 +81,8 @@ type Data struct {
 	Value     json.RawMessage `json:"value,omitempty"`
 	Steps     []PlanStep      `json:"steps,omitzero"`
 
-	Attempt int `json:"attempt,omitempty"`
+	Attempt int   `json:"attempt,omitempty"`
+	RetryAt int64 `json:"retryAt,omitempty"`
 	*Usage
 	FinishReason string `json:"finishReason,omitempty"`
 	Code         string `json:"code,omitempty"`
@@ -92,6 +94,11 @@ type Usage struct {
 	Model        string `json:"model"`
 	InputTokens  int64  `json:"inputTokens"`
 	OutputTokens int64  `json:"outputTokens"`
+	// CachedTokens and CacheWriteTokens are the parts of InputTokens that the provider
+	// read from its cache and wrote to it. ReasoningTokens is part of OutputTokens.
+	CachedTokens     int64 `json:"cachedTokens,omitempty"`
+	CacheWriteTokens int64 `json:"cacheWriteTokens,omitempty"`
+	ReasoningTokens  int64 `json:"reasoningTokens,omitempty"`
 	// Estimated is set when the provider gave no count, as after a cancel.
 	Estimated bool `json:"estimated,omitempty"`
 }

@@ -31,6 +31,8 @@ type RunError struct {
 	// Code goes into run.failed. The default is "agent_error".
 	Code    string
 	Message string
+	// Reason is the upstream's own code for the failure, if it gave one.
+	Reason string
 }
 
 // Error gives the code and the message.
@@ -43,6 +45,9 @@ type Tool struct {
 	Description string
 	// Schema is the JSON Schema of the arguments, for the model.
 	Schema json.RawMessage
+	// Instructions say how to use it, or the tools of its server. The built-in agents
+	// add them to the system prompt, once for all tools that have the same.
+	Instructions string
 	// NeedsApproval makes each call wait for a user's yes.
 	NeedsApproval bool
 	// Run is called at most once for each call, whatever crashes. Its result is

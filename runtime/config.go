@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -17,6 +18,9 @@ type Config struct {
 	AgentName string
 	// Tools are the tools that the agent can call. Their names differ.
 	Tools []Tool
+	// Toolbox gives further tools, which may change while the runtime runs. It is called
+	// before each step and each tool call, and must not block. Tools wins over it on a name.
+	Toolbox func() []Tool
 
 	// Limits default, field by field, to [protocol.DefaultLimits].
 	Limits protocol.Limits
@@ -59,6 +63,19 @@ func (c Config) WithDefaults() Config {
 	l.SessionsPerSocket = cmp.Or(l.SessionsPerSocket, d.SessionsPerSocket)
 	l.JSONDepth = cmp.Or(l.JSONDepth, d.JSONDepth)
 	return c
+}
+
+// tools gives a copy of the tools as they are now.
+func (c *Config) tools() []Tool {
+	tools := slices.Clone(c.Tools)
+	if c.Toolbox != nil {
+		for _, tool := range c.Toolbox() {
+			if !slices.ContainsFunc(c.Tools, func(fixed Tool) bool { return fixed.Name == tool.Name }) {
+				tools = append(tools, tool)
+			}
+		}
+	}
+	return tools
 }
 
 // Bounds that no user has reason to move.

@@ -74,7 +74,7 @@ func (d *decision) applyOutput(out *output) {
 func (d *decision) endStep(end endStep) {
 	r := d.state.Run
 	if end.failure != nil {
-		d.failRun(end.failure.Code, end.failure.Message)
+		d.endRun(protocol.RunFailed, protocol.Data{Code: end.failure.Code, Message: end.failure.Message, Reason: end.failure.Reason})
 		return
 	}
 	goesOn := len(end.calls)+len(end.questions) > 0
@@ -147,5 +147,8 @@ func (d *decision) logUsage(usage protocol.Usage) {
 	r.Meter = meter{}
 	r.InputTokens += usage.InputTokens
 	r.OutputTokens += usage.OutputTokens
+	r.CachedTokens += usage.CachedTokens
+	r.CacheWriteTokens += usage.CacheWriteTokens
+	r.ReasoningTokens += usage.ReasoningTokens
 	d.log(protocol.RunUsage, protocol.Data{RunID: r.ID, Usage: &usage})
 }

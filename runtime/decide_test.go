@@ -155,7 +155,7 @@ func (m *machine) work(t *rapid.T, st *state) (inputs []input) {
 		req := CallRequest{Name: "t", Args: json.RawMessage("{}")}
 		end.calls = rapid.SliceOfN(rapid.SampledFrom([]plannedCall{{req, false, ""}, {req, true, ""}, {req, false, "no"}}), 0, 3).Draw(t, "calls")
 		end.questions = rapid.SliceOfN(rapid.Just(Question{Prompt: "?"}), 0, 1).Draw(t, "questions")
-		end.failure = rapid.SampledFrom([]*RunError{nil, nil, nil, {"x", "y"}}).Draw(t, "failure")
+		end.failure = rapid.SampledFrom([]*RunError{nil, nil, nil, {Code: "x", Message: "y"}}).Draw(t, "failure")
 		inputs = append(inputs, m.output(st, output{op: end}))
 	}
 	return inputs

@@ -130,7 +130,9 @@ func (rt *Runtime) reportEnding(key Key, e ending, now int64) {
 		line.Str("code", e.code)
 	}
 	line.Int64("duration_ms", max(now-e.run.Started, 0)).
-		Int64("input_tokens", e.run.InputTokens).Int64("output_tokens", e.run.OutputTokens).Msg("run ended")
+		Int64("input_tokens", e.run.InputTokens).Int64("output_tokens", e.run.OutputTokens).
+		Int64("cached_tokens", e.run.CachedTokens).Int64("cache_write_tokens", e.run.CacheWriteTokens).
+		Int64("reasoning_tokens", e.run.ReasoningTokens).Msg("run ended")
 	if observe := rt.cfg.Observer.RunEnded; observe != nil {
 		observe(e.outcome)
 	}

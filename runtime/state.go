@@ -55,9 +55,12 @@ type run struct {
 	Calls     []call     `json:"calls,omitempty"`
 	Approvals []approval `json:"approvals,omitempty"`
 
-	Meter        meter `json:"meter,omitzero"`
-	InputTokens  int64 `json:"inputTokens,omitempty"`
-	OutputTokens int64 `json:"outputTokens,omitempty"`
+	Meter            meter `json:"meter,omitzero"`
+	InputTokens      int64 `json:"inputTokens,omitempty"`
+	OutputTokens     int64 `json:"outputTokens,omitempty"`
+	CachedTokens     int64 `json:"cachedTokens,omitempty"`
+	CacheWriteTokens int64 `json:"cacheWriteTokens,omitempty"`
+	ReasoningTokens  int64 `json:"reasoningTokens,omitempty"`
 }
 
 // scoped is an open message or sub-agent, under the scope of its outputs.

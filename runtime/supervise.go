@@ -54,7 +54,7 @@ func (e *execution) logError(op Operation) *zerolog.Event {
 func (e *execution) takeStep(view logView) {
 	cfg, r := &e.rt.cfg, view.state.Run
 	op := Operation{Kind: "model", Name: cfg.AgentName, Session: view.key, RunID: r.ID}
-	t := &Turn{Step: r.Step, Tools: cfg.Tools, exec: e, view: view}
+	t := &Turn{Step: r.Step, Tools: cfg.tools(), exec: e, view: view}
 	t.session, t.turn = e.session, t
 	p, err := e.prepare()
 	if err != nil {
@@ -73,7 +73,7 @@ func (e *execution) takeStep(view logView) {
 // wellFormed fills in what a RunError lacks. It is supervised, since unwrapping runs the error's own code.
 func wellFormed(err error) error {
 	if known, ok := errors.AsType[*RunError](err); ok {
-		return &RunError{cmp.Or(known.Code, codeAgentError), cmp.Or(known.Message, "the agent failed")}
+		return &RunError{Code: cmp.Or(known.Code, codeAgentError), Message: cmp.Or(known.Message, "the agent failed"), Reason: known.Reason}
 	}
 	return err
 }
@@ -87,9 +87,9 @@ func (e *execution) endStep(t *Turn, op Operation, err error) {
 	if known, ok := errors.AsType[*RunError](err); ok {
 		end.failure = known
 	} else if errors.Is(err, errTimeout) {
-		end.failure = &RunError{codeTimeout, fmt.Sprintf("the agent's step took longer than %s", e.rt.cfg.StepTimeout)}
+		end.failure = &RunError{Code: codeTimeout, Message: fmt.Sprintf("the agent's step took longer than %s", e.rt.cfg.StepTimeout)}
 	} else if err != nil {
-		end.failure = &RunError{codeAgentError, "the agent failed; the server's log has the cause"}
+		end.failure = &RunError{Code: codeAgentError, Message: "the agent failed; the server's log has the cause"}
 		if e.ctx.Err() == nil && !errors.Is(err, errPanic) {
 			e.logError(op).Err(err).Msg("the agent failed")
 		}
@@ -119,7 +119,8 @@ func (e *execution) runTool(view logView, c call) {
 	if err == nil {
 		event, err = view.event(e.ctx, c.Seq)
 	}
-	i := slices.IndexFunc(cfg.Tools, func(tool Tool) bool { return tool.Name == event.Data.Name })
+	tools := cfg.tools()
+	i := slices.IndexFunc(tools, func(tool Tool) bool { return tool.Name == event.Data.Name })
 	if err != nil || i < 0 || e.ctx.Err() != nil {
 		fail(errors.New("the tool is no longer available, and did not run"))
 		return
@@ -128,7 +129,7 @@ func (e *execution) runTool(view logView, c call) {
 	e.supervise(p.ctx, op, cfg.ToolTimeout,
 		func(ctx context.Context) (any, error) {
 			// Encoding runs the tool's own MarshalJSON, so it is supervised too.
-			value, err := cfg.Tools[i].Run(ctx, Invocation{RunInfo: p.info, CallID: c.ID, Args: event.Data.Args})
+			value, err := tools[i].Run(ctx, Invocation{RunInfo: p.info, CallID: c.ID, Args: event.Data.Args})
 			return resultOf(value, err, cfg.Limits.ToolOutputBytes), err
 		},
 		func(value any, err error) {

@@ -8,6 +8,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -102,6 +103,12 @@ func (t *Turn) Retry() {
 	t.set(func(end *endStep) { *end = endStep{failure: end.failure} })
 	t.flush(true)
 	t.emit(retryStep{})
+}
+
+// Retrying tells users that the step waits, and will make that attempt, counted from 1,
+// at that time. code says why the last one failed, as in a [RunError].
+func (t *Turn) Retrying(attempt int, code string, at time.Time) {
+	t.emit(note{protocol.RunRetrying, protocol.Data{Attempt: attempt, Code: code, RetryAt: at.UnixMilli()}})
 }
 
 // Unrepeatable marks the step as unsafe to take twice, and returns once that is

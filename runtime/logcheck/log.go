@@ -110,7 +110,7 @@ func (l *Log) apply(e protocol.Event) error {
 		}
 		return l.shut(Calls, approval, e)
 	case protocol.MessageUser, protocol.MessageStarted, protocol.ToolCall, protocol.ApprovalRequested,
-		protocol.SubagentStarted, protocol.PlanUpdated, protocol.Custom, protocol.RunRecovered, protocol.RunUsage:
+		protocol.SubagentStarted, protocol.PlanUpdated, protocol.Custom, protocol.RunRecovered, protocol.RunRetrying, protocol.RunUsage:
 		return l.inRun(e)
 	}
 	return nil
