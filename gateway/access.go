@@ -45,7 +45,7 @@ const nameBytes = 512
 // identify gives the user behind a request, or nil if it names none.
 func (g *Gateway) identify(r *http.Request) (*Principal, *protocol.Error) {
 	if g.cfg.Auth == nil {
-		return g.unnamed, nil
+		return g.implicit, nil
 	}
 	c := Credentials{Request: r}
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {

@@ -1,5 +1,3 @@
-// Package gateway serves a runtime over WebSocket, SSE and HTTP, with the console.
-// Each transport only decodes, calls one dispatch, and encodes.
 package gateway
 
 import (
@@ -13,6 +11,7 @@ import (
 
 	"github.com/gorilla/mux"
 	"github.com/holdfast-gateway/holdfast/gateway/console"
+	"github.com/holdfast-gateway/holdfast/gateway/internal/wire"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/rs/zerolog"
@@ -59,11 +58,11 @@ type Gateway struct {
 	handler http.Handler
 	origins origins
 	quotas  *quotas
-	// unnamed is who a request without credentials comes from: with no auth the one user, and else nil.
-	unnamed      *Principal
-	unnamedHello json.RawMessage
-	// readers take one frame of a socket, and writers one turn at sending.
-	readers, writers pool[*socket]
+	// implicit is who a request without credentials comes from: with no auth the one user, and else nil.
+	implicit      *Principal
+	implicitHello json.RawMessage
+	// A task of readers is one frame of a socket, and one of writers is one pass of a socket's writer.
+	readers, writers wire.Pool[*socket]
 
 	// ctx ends with Close.
 	ctx    context.Context
@@ -83,11 +82,11 @@ func New(cfg Config) (*Gateway, error) {
 	cfg.Heartbeat = cmp.Or(cfg.Heartbeat, 20*time.Second)
 	cfg.Limits = cfg.Limits.withDefaults()
 	g := &Gateway{cfg: cfg, rt: cfg.Runtime, quotas: newQuotas(cfg.Limits, cfg.Auth != nil), sockets: map[*socket]struct{}{}}
-	g.readers.run, g.writers.run = (*socket).read, (*socket).write
+	g.readers.Run, g.writers.Run = (*socket).read, (*socket).writePass
 	if cfg.Auth == nil {
-		g.unnamed = &Principal{Sub: "local", Space: "local"}
+		g.implicit = &Principal{Sub: "local", Space: "local"}
 	}
-	g.unnamedHello = g.encodeHello(g.unnamed)
+	g.implicitHello = g.encodeHello(g.implicit)
 	var err error
 	if g.origins, err = newOrigins(cfg.AllowOrigins); err != nil {
 		return nil, err
@@ -100,7 +99,7 @@ func New(cfg Config) (*Gateway, error) {
 
 func (g *Gateway) routes() http.Handler {
 	r := mux.NewRouter().SkipClean(true)
-	r.HandleFunc("/ws", g.serveSocket).Methods(http.MethodGet)
+	r.HandleFunc(wire.Path, g.serveSocket).Methods(http.MethodGet)
 	r.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("ok\n")) })
 	r.HandleFunc("/readyz", g.serveReady)
 	r.HandleFunc("/api/hello", g.serveHello).Methods(http.MethodGet)
@@ -153,8 +152,8 @@ func (g *Gateway) serveReady(w http.ResponseWriter, r *http.Request) {
 
 // hello gives the frame that greets a user, or nobody yet.
 func (g *Gateway) hello(who *Principal) json.RawMessage {
-	if who == g.unnamed {
-		return g.unnamedHello
+	if who == g.implicit {
+		return g.implicitHello
 	}
 	return g.encodeHello(who)
 }

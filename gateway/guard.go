@@ -52,7 +52,8 @@ func newOrigins(allowed []string) (origins, error) {
 			named = append(named, strings.TrimSuffix(origin, ":80"))
 		}
 	}
-	if opts.AllowedOrigins, opts.AllowCredentials = named, true; len(named) == 0 {
+	opts.AllowedOrigins, opts.AllowCredentials = named, true
+	if len(named) == 0 {
 		opts.AllowOriginFunc = func(string) bool { return false } // an empty list would allow all
 	}
 	o.named = cors.New(opts)
@@ -76,7 +77,7 @@ func ownOrigin(r *http.Request, origin string) bool {
 }
 
 // guard keeps out other sites' pages and, while there is no auth, other machines.
-// It gives each request an end. Handlers that need longer move the deadlines.
+// It gives each request a deadline. Handlers that need longer move the deadlines.
 func (g *Gateway) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set(protocol.VersionHeader, "1")

@@ -90,10 +90,10 @@ func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request, who *Principa
 	if r.ContentLength > limit {
 		return nil, tooLarge
 	}
-	control, in, timeout := http.NewResponseController(w), g.quotas.intake(who), g.cfg.Limits.BodyTimeout
+	control, limiter, timeout := http.NewResponseController(w), g.quotas.readLimiter(who), g.cfg.Limits.BodyTimeout
 	_ = control.SetReadDeadline(time.Now().Add(timeout))
 	// The deadline aborts the read.
-	body, err := in.readAll(r.Context(), pacedReader{r.Context(), in, http.MaxBytesReader(w, r.Body, limit)}, timeout, func() {})
+	body, err := limiter.readAll(r.Context(), throttledReader{r.Context(), limiter, http.MaxBytesReader(w, r.Body, limit)}, timeout, func() {})
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return nil, tooLarge
 	} else if err != nil {

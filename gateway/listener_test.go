@@ -27,10 +27,10 @@ import (
 const handshake = "GET /ws HTTP/1.1\r\nHost: localhost\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n" +
 	"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n"
 
-// patient accepts a connection only once it has sent something.
-type patient struct{ net.Listener }
+// lateListener accepts a connection only once it has sent something.
+type lateListener struct{ net.Listener }
 
-func (l patient) Accept() (net.Conn, error) {
+func (l lateListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
@@ -58,7 +58,7 @@ func startFront(t *testing.T, gw *gateway.Gateway, wrap func(net.Listener) net.L
 		}
 	}}
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = server.Serve(wrap(patient{listener})) })
+	serving.Go(func() { _ = server.Serve(wrap(lateListener{listener})) })
 	t.Cleanup(func() {
 		_ = server.Close()
 		serving.Wait()

@@ -37,10 +37,7 @@ func (g *Gateway) allSockets() []*socket {
 
 func (s *socket) checkLife() {
 	const dead = deadBeats * sweepsPerBeat
-	quiet, stuck := s.wire.quiet.Add(1), s.wire.stuck.Load()
-	if stuck > 0 {
-		s.wire.stuck.CompareAndSwap(stuck, stuck+1)
-	}
+	quiet, stuck := s.conn.Tick()
 	switch {
 	case quiet > dead || stuck > dead:
 		s.abort()
@@ -48,7 +45,7 @@ func (s *socket) checkLife() {
 		// Any byte from the peer counts as its answer.
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.probing = true
-		s.wakeWriter()
+		s.pingDue = true
+		s.wakeWriterLocked()
 	}
 }

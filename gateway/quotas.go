@@ -60,17 +60,17 @@ type quotas struct {
 	mu                 sync.Mutex
 	sockets, anonymous int
 	users              map[string]*usage
-	// strangers holds the anonymous sockets, oldest first.
-	strangers list.List
+	// droppable holds an anonymousSocket for each that may have to make way, oldest first.
+	droppable list.List
 }
 
 type usage struct {
 	sockets, requests int
 	commands          *rate.Limiter
-	intake            *intake
+	readLimiter       *readLimiter
 }
 
-type stranger struct {
+type anonymousSocket struct {
 	since time.Time
 	drop  func()
 }
@@ -79,10 +79,10 @@ func newQuotas(limits Limits, perUser bool) *quotas {
 	return &quotas{limits: limits, perUser: perUser, users: map[string]*usage{}}
 }
 
-func (q *quotas) usage(who *Principal) *usage {
+func (q *quotas) usageLocked(who *Principal) *usage {
 	u := q.users[who.Sub]
 	if u == nil {
-		u = &usage{commands: perSecond(q.limits.CommandsPerSecond), intake: userIntake(q.limits)}
+		u = &usage{commands: perSecond(q.limits.CommandsPerSecond), readLimiter: newUserReadLimiter(q.limits)}
 		q.users[who.Sub] = u
 	}
 	return u
@@ -103,7 +103,7 @@ func (q *quotas) open(who *Principal) *protocol.Error {
 func (q *quotas) makeRoom(who *Principal) (drop func(), err *protocol.Error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if err = q.checkUser(who); err != nil {
+	if err = q.checkUserLocked(who); err != nil {
 		return nil, err
 	}
 	if q.sockets >= q.limits.Sockets {
@@ -112,37 +112,37 @@ func (q *quotas) makeRoom(who *Principal) (drop func(), err *protocol.Error) {
 		err = protocol.Errorf(protocol.RateLimited, "%d sockets have yet to authenticate, which is the limit; try again", q.limits.AnonymousSockets)
 	}
 	if err != nil {
-		oldest := q.strangers.Front()
-		if oldest == nil || time.Since(oldest.Value.(stranger).since) < q.limits.AuthTimeout/10 {
+		oldest := q.droppable.Front()
+		if oldest == nil || time.Since(oldest.Value.(anonymousSocket).since) < q.limits.AuthTimeout/10 {
 			return nil, err
 		}
-		drop = q.strangers.Remove(oldest).(stranger).drop
+		drop = q.droppable.Remove(oldest).(anonymousSocket).drop
 	}
 	q.sockets++
-	q.count(who, 1)
+	q.countLocked(who, 1)
 	return drop, nil
 }
 
-// expect notes an anonymous socket as one that may be dropped, until the result is called.
-func (q *quotas) expect(drop func()) (done func()) {
+// trackAnonymous notes an anonymous socket as one that may be dropped, until the result is called.
+func (q *quotas) trackAnonymous(drop func()) (done func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	place := q.strangers.PushBack(stranger{time.Now(), drop})
+	place := q.droppable.PushBack(anonymousSocket{time.Now(), drop})
 	return func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.strangers.Remove(place)
+		q.droppable.Remove(place)
 	}
 }
 
-// name makes an anonymous socket a user's.
-func (q *quotas) name(who *Principal) *protocol.Error {
+// promote makes an anonymous socket a user's.
+func (q *quotas) promote(who *Principal) *protocol.Error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	err := q.checkUser(who)
+	err := q.checkUserLocked(who)
 	if err == nil {
-		q.count(nil, -1)
-		q.count(who, 1)
+		q.countLocked(nil, -1)
+		q.countLocked(who, 1)
 	}
 	return err
 }
@@ -151,21 +151,21 @@ func (q *quotas) close(who *Principal) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.sockets--
-	q.count(who, -1)
+	q.countLocked(who, -1)
 }
 
-func (q *quotas) checkUser(who *Principal) *protocol.Error {
-	if who != nil && q.perUser && q.usage(who).sockets >= q.limits.SocketsPerUser {
+func (q *quotas) checkUserLocked(who *Principal) *protocol.Error {
+	if who != nil && q.perUser && q.usageLocked(who).sockets >= q.limits.SocketsPerUser {
 		return protocol.Errorf(protocol.RateLimited, "you have %d sockets, which is the limit; close one", q.limits.SocketsPerUser)
 	}
 	return nil
 }
 
-func (q *quotas) count(who *Principal, change int) {
+func (q *quotas) countLocked(who *Principal, change int) {
 	if who == nil {
 		q.anonymous += change
 	} else if q.perUser {
-		q.usage(who).sockets += change
+		q.usageLocked(who).sockets += change
 	}
 }
 
@@ -177,7 +177,7 @@ func (q *quotas) request(who *Principal, change int) *protocol.Error {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	u := q.usage(who)
+	u := q.usageLocked(who)
 	if limit := 2 * q.limits.SocketsPerUser; u.requests+change > limit {
 		return protocol.Errorf(protocol.RateLimited, "you have %d requests open, which is the limit; wait for one to end", limit)
 	}
@@ -192,32 +192,32 @@ func (q *quotas) spend(who *Principal) *protocol.Error {
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if !q.usage(who).commands.Allow() {
+	if allowed := q.usageLocked(who).commands.Allow(); !allowed {
 		return protocol.Errorf(protocol.RateLimited, "you sent more than %d commands a second; slow down", q.limits.CommandsPerSecond)
 	}
 	return nil
 }
 
-// intake gives what reads for a user who has a socket or a request open, or for one anonymous socket.
-func (q *quotas) intake(who *Principal) *intake {
+// readLimiter gives the limiter of a user who has a socket or a request open, or a new one for an anonymous socket.
+func (q *quotas) readLimiter(who *Principal) *readLimiter {
 	switch {
 	case !q.perUser:
 		return nil
 	case who == nil:
-		return anonymousIntake()
+		return newAnonymousReadLimiter()
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.usage(who).intake
+	return q.usageLocked(who).readLimiter
 }
 
-// forget drops the users of whom there is nothing to remember.
+// forget drops the users who have nothing open, and whose rate limits have recovered in full.
 func (q *quotas) forget() {
 	full := func(l *rate.Limiter) bool { return l.Tokens() >= float64(l.Burst()) }
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for sub, u := range q.users {
-		if u.sockets+u.requests == 0 && full(u.commands) && full(u.intake.bytes) {
+		if u.sockets+u.requests == 0 && full(u.commands) && full(u.readLimiter.bytes) {
 			delete(q.users, sub)
 		}
 	}

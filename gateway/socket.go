@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"context"
 	"net/http"
 	"slices"
 	"strings"
@@ -9,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/coder/websocket"
+	"github.com/holdfast-gateway/holdfast/gateway/internal/wire"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 )
@@ -19,21 +18,20 @@ import (
 // order, moves the cursors as it does so, and sends events.
 type socket struct {
 	g     *Gateway
-	ws    *websocket.Conn
-	wire  wire
+	conn  wire.Conn
 	trace string
-	// intake is that of the socket's user, or its own while it is anonymous.
-	intake atomic.Pointer[intake]
+	// readLimiter is that of the socket's user, or its own while it is anonymous.
+	readLimiter atomic.Pointer[readLimiter]
 
 	mu  sync.Mutex
 	who *Principal
 	// expiry closes the socket if it does not authenticate, or when its token expires.
 	expiry *time.Timer
-	// arrived takes an anonymous socket off the list of those that may be dropped.
-	arrived func()
+	// untrack takes an anonymous socket off the list of those that may be dropped.
+	untrack func()
 
 	replies []*reply
-	// queued is the size of the frames whose replies wait, and attaching the cursors that they hold.
+	// queued is the size of the frames whose replies wait, and attaching counts the cursors that those replies hold.
 	queued, attaching int
 	// room tells the reader that a reply was answered or sent.
 	room sync.Cond
@@ -43,15 +41,16 @@ type socket struct {
 	// dirty holds the subscriptions that may have something to send.
 	dirty []*subscription
 
+	// writing says that a pass of the writer is queued or running.
 	writing bool
-	// probing has the writer send a ping.
-	probing bool
+	// pingDue has the writer send a ping.
+	pingDue bool
 	// restarting closes the socket once it has nothing left to send.
 	restarting bool
-	// muted sends nothing more, and ended says that the reader has returned.
+	// muted says that no more messages will be sent, and ended that the reader has returned.
 	muted, ended bool
-	// farewell sends the close frame, if one is due. A second call waits for the first.
-	farewell func()
+	// closeHandshake sends the close frame, if one is due. A second call waits for the first.
+	closeHandshake func()
 }
 
 // reply is the place of a frame's answer in the order of answers.
@@ -63,10 +62,11 @@ type reply struct {
 	// sub takes effect when an ack is sent.
 	sub *subscription
 	// closing, if set, closes the socket after the answer.
-	closing websocket.StatusCode
+	closing wire.Status
 }
 
-// find gives the place of a session in subs, and its subscription if it has one.
+// find gives the place of a session in subs, and its subscription if it has one. Only the
+// writer changes subs, so it alone may call this without the mutex.
 func (s *socket) find(sessionID string) (int, *subscription) {
 	i, ok := slices.BinarySearchFunc(s.subs, sessionID, func(sub *subscription, id string) int { return strings.Compare(sub.sessionID, id) })
 	if !ok {
@@ -97,33 +97,26 @@ func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
 	offered := strings.Fields(strings.ReplaceAll(strings.Join(r.Header["Sec-Websocket-Protocol"], " "), ",", " "))
 	speaks := len(offered) == 0 || slices.Contains(offered, protocol.Subprotocol)
 	s := &socket{g: g, who: who, trace: strings.Clone(traceparent(r))}
-	s.room.L, s.wire.onRead = &s.mu, func(size int) { s.pace(0, size) }
-	var err error
-	s.ws, err = websocket.Accept(hijacker{w, &s.wire}, r, &websocket.AcceptOptions{
-		Subprotocols:       append([]string{protocol.Subprotocol}, offered...),
-		InsecureSkipVerify: true, // guard has checked the origin
-		OnPingReceived:     func(context.Context, []byte) bool { s.pace(1, 0); return true },
-		OnPongReceived:     func(context.Context, []byte) { s.pace(1, 0) },
-	})
-	if err != nil {
+	s.room.L = &s.mu
+	if err := s.conn.Accept(w, r, append([]string{protocol.Subprotocol}, offered...), s.throttle); err != nil {
 		g.quotas.close(who)
 		return
 	}
 	if speaks {
-		s.wire.addText(g.hello(who))
+		s.conn.AddText(g.hello(who))
 	} else {
 		g.cfg.Observer.refused(errVersion)
 		s.send(protocol.Refusal(errVersion))
 	}
-	_ = s.wire.uncork() // the reader meets the same error
-	if !g.register(s) {
-		_ = s.ws.Close(protocol.CloseRestart, "restart")
+	_ = s.conn.Uncork() // the reader meets the same error
+	if registered := g.register(s); !registered {
+		s.conn.Close(protocol.CloseRestart, "restart")
 		g.quotas.close(who)
 		return
 	}
 	s.admit(who)
 	if !speaks {
-		s.close(websocket.StatusProtocolError, errVersion.Message)
+		s.close(wire.StatusProtocolError, errVersion.Message)
 	}
 	// The handler returns, which frees the request and its goroutine's large stack.
 	go s.listen()
@@ -141,57 +134,54 @@ func (g *Gateway) register(s *socket) bool {
 	return true
 }
 
-// admit makes the socket a user's, or gives an anonymous one its time.
+// admit sets the socket's user, or nil for none yet, with the limits and the expiry that follow from that.
 func (s *socket) admit(who *Principal) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.who = who
-	s.intake.Store(s.g.quotas.intake(who))
-	s.stopWaiting()
+	s.readLimiter.Store(s.g.quotas.readLimiter(who))
+	s.stopExpiryLocked()
 	limit := s.g.rt.Limits().FrameBytes
 	if who == nil {
-		limit, s.arrived = protocol.AnonymousFrameBytes, s.g.quotas.expect(s.abort)
+		limit, s.untrack = protocol.AnonymousFrameBytes, s.g.quotas.trackAnonymous(s.abort)
 		s.expiry = time.AfterFunc(s.g.cfg.Limits.AuthTimeout, func() { s.close(protocol.CloseUnauthorized, "no token came in time") })
 	} else if !who.Expires.IsZero() {
 		s.expiry = time.AfterFunc(time.Until(who.Expires), func() { s.close(protocol.CloseUnauthorized, "the token has expired") })
 	}
-	s.ws.SetReadLimit(int64(limit))
+	s.conn.SetReadLimit(limit)
 }
 
-// stopWaiting ends the wait for a token, or for its expiry. The mutex is held.
-func (s *socket) stopWaiting() {
+// stopExpiryLocked ends the wait for a token, or for its expiry.
+func (s *socket) stopExpiryLocked() {
 	if s.expiry != nil {
 		s.expiry.Stop()
 	}
-	if s.arrived != nil {
-		s.arrived()
-		s.arrived = nil
+	if s.untrack != nil {
+		s.untrack()
+		s.untrack = nil
 	}
 }
 
 // close sends nothing more but a close frame. It does not wait.
-func (s *socket) close(code websocket.StatusCode, reason string) {
+func (s *socket) close(code wire.Status, reason string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.muted {
-		s.mute()
-		s.farewell = sync.OnceFunc(func() {
-			s.wire.yield()
-			_ = s.ws.Close(code, reason)
-		})
-		s.g.running.Go(s.farewell)
+		s.muteLocked()
+		s.closeHandshake = sync.OnceFunc(func() { s.conn.Close(code, reason) })
+		s.g.running.Go(s.closeHandshake)
 	}
 }
 
 // abort drops the connection.
 func (s *socket) abort() {
 	s.mu.Lock()
-	s.mute()
+	s.muteLocked()
 	s.mu.Unlock()
-	_ = s.wire.SetDeadline(time.Unix(1, 0)) // unlike a TLS close, this cannot block
+	s.conn.Abort()
 }
 
-func (s *socket) mute() {
+func (s *socket) muteLocked() {
 	s.muted = true
 	s.room.Broadcast()
 }
@@ -200,29 +190,29 @@ func (s *socket) restart() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.restarting = true
-	s.wakeWriter()
+	s.wakeWriterLocked()
 }
 
-// end is the reader's last act. The writer then releases the socket, since the cursors are its to close.
+// end closes the connection once the reader is done. It leaves release to the writer, which alone may use the cursors.
 func (s *socket) end() {
 	s.mu.Lock()
-	farewell := s.farewell
-	s.mute()
+	closeHandshake := s.closeHandshake
+	s.muteLocked()
 	s.mu.Unlock()
-	if farewell != nil {
-		farewell()
+	if closeHandshake != nil {
+		closeHandshake()
 	}
-	_ = s.ws.CloseNow()
+	s.conn.CloseNow()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.ended = true
-	s.wakeWriter()
+	s.wakeWriterLocked()
 }
 
 func (s *socket) release() {
 	s.mu.Lock()
 	subs, replies, who := s.subs, s.replies, s.who
-	s.stopWaiting()
+	s.stopExpiryLocked()
 	s.mu.Unlock()
 	for _, sub := range subs {
 		sub.cursor.Close()

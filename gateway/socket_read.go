@@ -6,7 +6,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/coder/websocket"
+	"github.com/holdfast-gateway/holdfast/gateway/internal/wire"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 )
@@ -17,44 +17,46 @@ const (
 	aheadBytes  = 1 << 20
 )
 
-// headCost is what a ping counts for, in bytes of intake, for each session in its pong.
+// headCost is what a ping counts for, in bytes read, for each session in its pong.
 const headCost = 32
 
 // listen waits for a frame, and leaves it to the pool, since decoding grows a
 // stack that an idle socket would otherwise keep.
 func (s *socket) listen() {
-	for !s.wire.await() {
-		s.pace(1, 0)
-	}
-	s.g.readers.submit(s)
+	s.conn.Await()
+	s.g.readers.Submit(s)
 }
 
 func (s *socket) read() {
 	var data []byte
-	kind, frame, err := s.ws.Reader(context.Background())
+	message, isText, err := s.conn.Reader()
 	if err == nil {
-		data, err = s.intake.Load().readAll(context.Background(), frame, s.g.cfg.Limits.BodyTimeout, s.abort)
-		s.pace(1, 0)
+		data, err = s.readLimiter.Load().readAll(context.Background(), message, s.g.cfg.Limits.BodyTimeout, s.abort)
+		s.throttle(1, 0)
 	}
-	if errors.Is(err, websocket.ErrMessageTooBig) {
+	if errors.Is(err, wire.ErrTooBig) {
 		s.g.cfg.Observer.refused(&protocol.Error{Code: protocol.TooLarge})
 	}
-	if err == nil && s.take(kind, data) {
+	open := false
+	if err == nil {
+		open = s.take(data, isText)
+	}
+	if open {
 		go s.listen()
 	} else {
 		s.end()
 	}
 }
 
-func (s *socket) pace(frames, size int) { s.intake.Load().pace(s.g.ctx, frames, size) }
+func (s *socket) throttle(frames, size int) { s.readLimiter.Load().throttle(s.g.ctx, frames, size) }
 
 // take queues a frame's reply and sees to its answer. It reports whether the socket is still open.
-func (s *socket) take(kind websocket.MessageType, data []byte) bool {
+func (s *socket) take(data []byte, isText bool) bool {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return true
 	}
 	frame, err := protocol.DecodeFrame(data, s.g.rt.Limits())
-	if kind != websocket.MessageText {
+	if !isText {
 		err = protocol.Errorf(protocol.BadFrame, "expected a text frame, not a binary one")
 	}
 	r := &reply{frameType: frame.Type, id: frame.ID, sessionID: frame.SessionID, size: len(data)}
@@ -70,7 +72,7 @@ func (s *socket) take(kind websocket.MessageType, data []byte) bool {
 		s.mu.Lock()
 		heads := len(s.subs)
 		s.mu.Unlock()
-		s.pace(0, heads*headCost)
+		s.throttle(0, heads*headCost)
 		s.answer(r, protocol.Answer{Type: "pong"})
 	case frame.Type == protocol.Auth:
 		return s.authenticate(r, who, frame.Token)
@@ -95,9 +97,9 @@ func (s *socket) enqueue(r *reply) (who *Principal, open bool) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	// Near the limit on sessions, only settled replies tell how many there are.
+	// Near the limit on sessions, the count is exact only once all replies have been sent.
 	for !s.muted && (len(s.replies) >= aheadFrames || s.queued >= aheadBytes || slices.ContainsFunc(s.replies, blocks) ||
-		len(s.replies) > 0 && s.full()) {
+		len(s.replies) > 0 && s.fullLocked()) {
 		s.room.Wait()
 	}
 	if !s.muted {
@@ -107,7 +109,9 @@ func (s *socket) enqueue(r *reply) (who *Principal, open bool) {
 	return s.who, !s.muted
 }
 
-func (s *socket) full() bool { return len(s.subs)+s.attaching >= s.g.rt.Limits().SessionsPerSocket }
+func (s *socket) fullLocked() bool {
+	return len(s.subs)+s.attaching >= s.g.rt.Limits().SessionsPerSocket
+}
 
 // answer fills in a reply.
 func (s *socket) answer(r *reply, answer protocol.Answer) {
@@ -116,14 +120,14 @@ func (s *socket) answer(r *reply, answer protocol.Answer) {
 	defer s.mu.Unlock()
 	r.answer = &answer
 	s.room.Broadcast()
-	s.wakeWriter()
+	s.wakeWriterLocked()
 }
 
 // attach makes the subscription that takes effect with r's ack.
 func (s *socket) attach(r *reply, key runtime.Key) (*runtime.Cursor, *protocol.Error) {
 	s.mu.Lock()
 	_, attached := s.find(key.ID)
-	refused := attached == nil && s.full()
+	refused := attached == nil && s.fullLocked()
 	s.mu.Unlock()
 	if refused {
 		return nil, protocol.Errorf(protocol.TooLarge, "this socket has %d sessions, which is the limit; leave one", s.g.rt.Limits().SessionsPerSocket)
@@ -132,7 +136,7 @@ func (s *socket) attach(r *reply, key runtime.Key) (*runtime.Cursor, *protocol.E
 	sub.cursor = s.g.rt.Attach(key, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.markDirty(sub)
+		s.markDirtyLocked(sub)
 	})
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -147,7 +151,7 @@ func (s *socket) authenticate(r *reply, current *Principal, token string) bool {
 	if s.g.cfg.Auth != nil {
 		who, err = s.g.verify(s.g.ctx, Credentials{Token: token})
 	}
-	var closing websocket.StatusCode
+	var closing wire.Status
 	switch {
 	case err == nil && who == nil:
 		err, closing = errAnonymous, protocol.CloseUnauthorized
@@ -155,8 +159,8 @@ func (s *socket) authenticate(r *reply, current *Principal, token string) bool {
 		closing = protocol.CloseUnauthorized
 	case err != nil:
 	case current == nil:
-		if err = s.g.quotas.name(who); err != nil {
-			closing = websocket.StatusTryAgainLater
+		if err = s.g.quotas.promote(who); err != nil {
+			closing = wire.StatusTryAgainLater
 		}
 	case who.Sub != current.Sub || who.Space != current.Space:
 		err = protocol.Errorf(protocol.Forbidden, "the token is for another user or space; open a new socket")

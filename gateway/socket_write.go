@@ -5,35 +5,36 @@ import (
 	"context"
 	"slices"
 
+	"github.com/holdfast-gateway/holdfast/gateway/internal/wire"
 	"github.com/holdfast-gateway/holdfast/protocol"
 )
 
-// turnBytes ends a writer's turn, so that one socket's replay does not hold up others.
-const turnBytes = 32 << 10
+// passBytes ends a writer's pass, so that one socket's replay does not hold up others.
+const passBytes = 32 << 10
 
-// wakeWriter makes sure that the writer will run. The mutex is held, as for markDirty and next.
-func (s *socket) wakeWriter() {
+// wakeWriterLocked makes sure that the writer will run.
+func (s *socket) wakeWriterLocked() {
 	if !s.writing {
 		s.writing = true
-		s.g.writers.submit(s)
+		s.g.writers.Submit(s)
 	}
 }
 
-func (s *socket) markDirty(sub *subscription) {
+func (s *socket) markDirtyLocked(sub *subscription) {
 	if sub.active && !sub.dirty {
 		sub.dirty = true
 		s.dirty = append(s.dirty, sub)
-		s.wakeWriter()
+		s.wakeWriterLocked()
 	}
 }
 
-func (s *socket) hasReply() bool { return len(s.replies) > 0 && s.replies[0].answer != nil }
+func (s *socket) hasReplyLocked() bool { return len(s.replies) > 0 && s.replies[0].answer != nil }
 
-// next takes what to send next: a reply, or else a subscription's events, or nothing.
-func (s *socket) next() (r *reply, sub *subscription) {
+// nextLocked takes what to send next: a reply, or else a subscription's events, or nothing.
+func (s *socket) nextLocked() (r *reply, sub *subscription) {
 	switch {
 	case s.muted:
-	case s.hasReply():
+	case s.hasReplyLocked():
 		r = s.replies[0]
 	case len(s.dirty) > 0:
 		sub = s.dirty[0]
@@ -42,20 +43,21 @@ func (s *socket) next() (r *reply, sub *subscription) {
 	return r, sub
 }
 
-// write takes one turn as the socket's writer.
-func (s *socket) write() {
+// writePass sends what is ready, up to about passBytes, in one write.
+func (s *socket) writePass() {
 	var closing *reply
-	s.wire.cork()
-	for size := 0; size < turnBytes && closing == nil; {
+	s.conn.Cork()
+	for size := 0; size < passBytes && closing == nil; {
 		s.mu.Lock()
-		if s.probing && !s.muted {
-			s.probing = false
-			_, _ = s.wire.Write([]byte(emptyPing))
+		if s.pingDue && !s.muted {
+			s.pingDue = false
+			s.conn.AddPing()
 		}
-		r, sub := s.next()
+		r, sub := s.nextLocked()
 		s.mu.Unlock()
 		if r != nil {
-			if size += s.sendReply(r); r.closing != 0 {
+			size += s.sendReply(r)
+			if r.closing != 0 {
 				closing = r
 			}
 		} else if sub != nil {
@@ -64,14 +66,14 @@ func (s *socket) write() {
 			break
 		}
 	}
-	if s.wire.uncork() != nil {
+	if err := s.conn.Uncork(); err != nil {
 		s.abort()
 	} else if closing != nil {
 		s.close(closing.closing, string(closing.answer.Code))
 	}
 
 	s.mu.Lock()
-	ended, more := s.ended, !s.muted && (s.hasReply() || len(s.dirty) > 0 || s.probing)
+	ended, more := s.ended, !s.muted && (s.hasReplyLocked() || len(s.dirty) > 0 || s.pingDue)
 	restart := s.restarting && !more && len(s.replies) == 0
 	s.writing = more || ended
 	s.mu.Unlock()
@@ -79,17 +81,17 @@ func (s *socket) write() {
 	case ended:
 		s.release()
 	case more:
-		s.g.writers.submit(s)
+		s.g.writers.Submit(s)
 	case restart:
 		s.close(protocol.CloseRestart, "restart")
 	}
 }
 
 func (s *socket) send(v any) int {
-	buf := getBuffer()
-	defer putBuffer(buf)
+	buf := wire.GetBuffer()
+	defer wire.PutBuffer(buf)
 	*buf = protocol.AppendJSON(*buf, v)
-	s.wire.addText(*buf)
+	s.conn.AddText(*buf)
 	return len(*buf)
 }
 
@@ -120,7 +122,8 @@ func (s *socket) sendReply(r *reply) (size int) {
 		unused.cursor.Close()
 	}
 	s.mu.Lock()
-	if s.replies = slices.Delete(s.replies, 0, 1); len(s.replies) == 0 {
+	s.replies = slices.Delete(s.replies, 0, 1)
+	if len(s.replies) == 0 {
 		s.replies = nil
 	}
 	s.queued -= r.size
@@ -144,7 +147,6 @@ func (s *socket) sendReply(r *reply) (size int) {
 }
 
 // replace makes sub, which may be nil, the socket's subscription to a session.
-// Only the writer changes subs, so it alone may read them without the mutex.
 func (s *socket) replace(sessionID string, sub *subscription) {
 	s.mu.Lock()
 	i, old := s.find(sessionID)
@@ -155,7 +157,7 @@ func (s *socket) replace(sessionID string, sub *subscription) {
 	}
 	if sub != nil {
 		s.subs, sub.active = slices.Insert(s.subs, i, sub), true
-		s.markDirty(sub)
+		s.markDirtyLocked(sub)
 	}
 	s.mu.Unlock()
 	if old != nil {
@@ -174,13 +176,13 @@ func (s *socket) drop(sub *subscription, err *protocol.Error) int {
 
 // sendEvents sends one frame of a subscription.
 func (s *socket) sendEvents(sub *subscription) int {
-	buf := getBuffer()
-	defer putBuffer(buf)
+	buf := wire.GetBuffer()
+	defer wire.PutBuffer(buf)
 	*buf = append(append(append(*buf, `{"type":"events","sessionId":"`...), sub.sessionID...), `","events":[`...)
 	batch, err := sub.cursor.Next(context.Background(), *buf)
 	if batch.More {
 		s.mu.Lock()
-		s.markDirty(sub)
+		s.markDirtyLocked(sub)
 		s.mu.Unlock()
 	}
 	s.g.cfg.Observer.read(&batch)
@@ -199,6 +201,6 @@ func (s *socket) sendEvents(sub *subscription) int {
 		rest[end], rest = ',', rest[end+1:]
 	}
 	*buf = append(frame[:len(frame)-1], "]}"...)
-	s.wire.addText(*buf)
+	s.conn.AddText(*buf)
 	return len(*buf)
 }

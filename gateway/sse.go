@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/holdfast-gateway/holdfast/gateway/internal/wire"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 )
@@ -55,7 +56,7 @@ func (g *Gateway) serveEvents(w http.ResponseWriter, r *http.Request, who *Princ
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-store, no-transform")
 	w.Header().Set("X-Accel-Buffering", "no")
-	if !s.send(fmt.Appendf(nil, "retry: 1000\nevent: ack\ndata: %s\n\n", protocol.AppendJSON(nil, answer))) {
+	if open := s.send(fmt.Appendf(nil, "retry: 1000\nevent: ack\ndata: %s\n\n", protocol.AppendJSON(nil, answer))); !open {
 		return nil
 	}
 	if err := s.follow(r, who); err != nil {
@@ -109,8 +110,8 @@ func (s *stream) follow(r *http.Request, who *Principal) *protocol.Error {
 }
 
 func (s *stream) sendBatch(r *http.Request) (open bool, err *protocol.Error) {
-	in, out := getBuffer(), getBuffer()
-	defer putBuffer(out)
+	in, out := wire.GetBuffer(), wire.GetBuffer()
+	defer wire.PutBuffer(out)
 	batch, err := s.cursor.Next(r.Context(), *in)
 	if batch.More {
 		s.wake()
@@ -128,16 +129,19 @@ func (s *stream) sendBatch(r *http.Request) (open bool, err *protocol.Error) {
 	if batch.Events != nil {
 		*in = batch.Events
 	}
-	putBuffer(in)
-	return len(*out) == 0 || s.send(*out), err
+	wire.PutBuffer(in)
+	if len(*out) == 0 {
+		return true, err
+	}
+	return s.send(*out), err
 }
 
 // send writes and flushes, and reports whether the client still takes bytes.
 func (s *stream) send(data []byte) bool {
-	for chunk := range slices.Chunk(data, chunkBytes) {
+	for chunk := range slices.Chunk(data, wire.ChunkBytes) {
 		// Moving the deadline costs a timer, so it moves only now and then.
-		if patience := deadBeats * s.g.cfg.Heartbeat; time.Until(s.deadline) < patience-s.g.cfg.Heartbeat/sweepsPerBeat {
-			s.deadline = time.Now().Add(patience)
+		if timeout := deadBeats * s.g.cfg.Heartbeat; time.Until(s.deadline) < timeout-s.g.cfg.Heartbeat/sweepsPerBeat {
+			s.deadline = time.Now().Add(timeout)
 			_ = s.control.SetWriteDeadline(s.deadline)
 		}
 		if _, err := s.w.Write(chunk); err != nil {

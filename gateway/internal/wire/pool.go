@@ -1,18 +1,19 @@
-package gateway
+package wire
 
 import (
 	goruntime "runtime"
 	"sync"
 )
 
-// pool runs short tasks on as few goroutines as it can. A goroutine for each write
+// Pool runs short tasks on as few goroutines as it can. A goroutine for each write
 // would cost a fifth of the server's capacity, and a fixed number of them could all
 // be held up by peers that have stalled.
 //
 // So while tasks wait, one spare goroutine is always ready to run. It gets the
 // CPU only if a core is free or the worker before it blocks, and then starts the next spare.
-type pool[T any] struct {
-	run func(T)
+type Pool[T any] struct {
+	// Run carries out a task, and may block. Set it before the first Submit.
+	Run func(T)
 
 	mu    sync.Mutex
 	queue []T
@@ -20,7 +21,8 @@ type pool[T any] struct {
 	spare bool
 }
 
-func (p *pool[T]) submit(task T) {
+// Submit queues a task. It does not wait.
+func (p *Pool[T]) Submit(task T) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.head > len(p.queue)/2 {
@@ -29,10 +31,10 @@ func (p *pool[T]) submit(task T) {
 		p.queue, p.head = p.queue[:n], 0
 	}
 	p.queue = append(p.queue, task)
-	p.keepSpare()
+	p.keepSpareLocked()
 }
 
-func (p *pool[T]) keepSpare() {
+func (p *Pool[T]) keepSpareLocked() {
 	if !p.spare && p.head < len(p.queue) {
 		p.spare = true
 		go p.work()
@@ -48,7 +50,7 @@ func growStack() {
 	goruntime.KeepAlive(&frame)
 }
 
-func (p *pool[T]) work() {
+func (p *Pool[T]) work() {
 	growStack()
 	p.mu.Lock()
 	p.spare = false
@@ -56,9 +58,9 @@ func (p *pool[T]) work() {
 		var task T
 		task, p.queue[p.head] = p.queue[p.head], task
 		p.head++
-		p.keepSpare()
+		p.keepSpareLocked()
 		p.mu.Unlock()
-		p.run(task)
+		p.Run(task)
 		p.mu.Lock()
 	}
 	p.mu.Unlock()

@@ -1,4 +1,4 @@
-package gateway
+package wire
 
 import (
 	"io"
@@ -15,19 +15,18 @@ func TestAWireFramesMessagesOfEachSizeAndNoneAfterAClose(t *testing.T) {
 	sizes := []int{0, 125, 126, 65535, 65536}
 	after := make(chan []byte, 1)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		link := &wire{onRead: func(int) {}}
-		ws, err := websocket.Accept(hijacker{w, link}, r, nil)
-		if err != nil {
+		var link Conn
+		if err := link.Accept(w, r, nil, func(int, int) {}); err != nil {
 			t.Error(err)
 			return
 		}
 		for _, size := range sizes {
-			link.addText([]byte(strings.Repeat("a", size)))
+			link.AddText([]byte(strings.Repeat("a", size)))
 		}
-		_ = link.uncork()
-		_ = ws.Close(websocket.StatusNormalClosure, "")
-		link.addText([]byte("late"))
-		after <- *link.gathered()
+		_ = link.Uncork()
+		link.Close(websocket.StatusNormalClosure, "")
+		link.AddText([]byte("late"))
+		after <- *link.transport.gatheredLocked()
 	}))
 	defer server.Close()
 	conn, _, err := websocket.Dial(t.Context(), server.URL, nil) //nolint:bodyclose // the library owns the body
