@@ -35,6 +35,15 @@ linters:
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/cmd, desc: gateway lies below cmd }
             - { pkg: github.com/holdfast-gateway/holdfast/runtime/, desc: only cmd picks a store or an agent }
+        gateway-core:
+          files: ["${config-path}/gateway/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/coder/websocket, desc: only gateway/internal/wire touches the bytes of a socket }
+        wire:
+          files: ["${config-path}/gateway/internal/wire/**", "!$test"]
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: wire knows no session }
+            - { pkg: github.com/holdfast-gateway/holdfast/gateway, desc: wire lies below gateway }
         embeddable:
           files: ["${config-path}/gateway/*.go", "${config-path}/runtime/*.go", "!$test"]
           deny:
