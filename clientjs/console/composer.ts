@@ -83,7 +83,11 @@ function describe(run: Snapshot['run']) {
     cancelled: 'Stopped',
     failed: 'Failed',
   }
+  const part = (count: number | undefined, name: string) =>
+    count ? ` (${count.toLocaleString()} ${name})` : ''
   const tokens =
-    usage && `${usage.inputTokens.toLocaleString()} tokens in, ${usage.outputTokens.toLocaleString()} out`
+    usage &&
+    `${usage.inputTokens.toLocaleString()} tokens in${part(usage.cachedTokens, 'cached')}, ` +
+      `${usage.outputTokens.toLocaleString()} out${part(usage.reasoningTokens, 'reasoning')}`
   return [words[status], attempt && 'recovered after a restart', tokens].filter(Boolean).join(' · ')
 }

@@ -1,6 +1,7 @@
 import type { Session, Snapshot, WaitingPrompt } from '@holdfast/client'
 import { bindNodes, type ConsoleSlots } from './binding.js'
 import { byId, h, iconButton } from './dom.js'
+import { openRetrying } from './retrying.js'
 
 /** Within this many pixels of the end, the page follows the stream. */
 const followPx = 40
@@ -19,6 +20,7 @@ export function openTranscript(
   const older = byId('older')
   const latest = byId('latest')
   const list = bindNodes(container, slots, session)
+  const showRetrying = openRetrying(signal)
   let shown: Snapshot | undefined
   let following = true
   let lastTop = 0
@@ -68,6 +70,7 @@ export function openTranscript(
     const anchorTop = anchor?.getBoundingClientRect().top ?? 0
 
     list.render(nodes)
+    showRetrying(snapshot)
     if (queued !== shown?.queued || pending !== shown.pending) {
       byId('waiting').replaceChildren(
         ...queued.map((prompt) => waitingRow('Queued', prompt)),

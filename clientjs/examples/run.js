@@ -8,13 +8,13 @@ import { binary, startServer } from '../test/support/server.js'
 
 const here = fileURLToPath(new URL('.', import.meta.url))
 
-export async function startExample(name) {
+export async function startExample(name, args = []) {
   // The gateway must be told the page's origin, and the page the gateway's URL.
   const probe = createServer()
   await once(probe.listen(0, '127.0.0.1'), 'listening')
   const { port } = probe.address()
   const url = `http://127.0.0.1:${port}`
-  const server = await startServer({ args: ['--allow-origin', url] })
+  const server = await startServer({ args: ['--allow-origin', url, ...args] })
   const bundler = await context({
     absWorkingDir: here,
     entryPoints: [{ in: `${name}/main.tsx`, out: 'main' }, 'index.html', 'page.css'],

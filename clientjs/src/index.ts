@@ -1,4 +1,5 @@
 export { type Client, type ClientOptions, createClient } from './client.js'
+export { describeNotice, describeRetry } from './describe.js'
 export { HoldfastError } from './errors.js'
 export type {
   Attachment,
@@ -27,6 +28,7 @@ export type {
   SessionEvent,
   SessionFrame,
   SessionRow,
+  Usage,
 } from './protocol.js'
 export type { Session, Snapshot } from './session.js'
 export { createSessions, type Sessions } from './sessions.js'

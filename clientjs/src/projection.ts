@@ -1,4 +1,4 @@
-import type { SessionEvent } from './protocol.js'
+import type { SessionEvent, Usage } from './protocol.js'
 import { type AssistantNode, type ChatNode, isActive, type Run, type View } from './view.js'
 
 /** Folds a session's events into a view. It does no I/O and reads no clock. */
@@ -53,6 +53,16 @@ export function createProjection(seed: Partial<View> = {}): Projection {
   function fold({ type, data, seq, time }: SessionEvent) {
     const add = (kind: ChatNode['kind'], key: string | number, status: string, fields?: object) =>
       put({ ...data, ...fields, id: `${kind}:${key}`, kind, status, seq, time } as ChatNode)
+
+    // A queued prompt is not the run's news, and neither is the clearing up after the failed attempt.
+    if (
+      run?.retrying &&
+      ((data as Partial<Run>).runId ?? run.runId) === run.runId &&
+      type !== 'run.usage' &&
+      type !== 'message.assistant.completed'
+    ) {
+      updateRun({ retrying: undefined })
+    }
 
     switch (type) {
       case 'message.assistant.delta':
@@ -114,13 +124,15 @@ export function createProjection(seed: Partial<View> = {}): Projection {
         return add(type, seq, 'completed')
       case 'run.recovered':
         return updateRun(data)
-      case 'run.usage':
-        return updateRun({
-          usage: {
-            inputTokens: (run?.usage?.inputTokens ?? 0) + data.inputTokens,
-            outputTokens: (run?.usage?.outputTokens ?? 0) + data.outputTokens,
-          },
-        })
+      case 'run.retrying':
+        return updateRun({ retrying: data })
+      case 'run.usage': {
+        const usage = { ...run?.usage } as Usage
+        for (const key of Object.keys(data) as (keyof Usage)[]) {
+          if (key.endsWith('Tokens')) usage[key] = (usage[key] ?? 0) + (data[key] as number)
+        }
+        return updateRun({ usage })
+      }
       case 'run.completed':
       case 'run.cancelled':
       case 'run.failed': {
@@ -130,7 +142,13 @@ export function createProjection(seed: Partial<View> = {}): Projection {
         for (let at = nodes.length - 1; nodes[at]?.runId === data.runId; at--) {
           if (nodes[at]?.kind === 'plan') update(nodes[at]?.id as string, { status })
         }
-        if (type !== 'run.completed' || data.finishReason === 'length') add('notice', seq, status)
+        if (
+          type !== 'run.completed' ||
+          data.finishReason === 'length' ||
+          data.finishReason === 'content_filter'
+        ) {
+          add('notice', seq, status)
+        }
       }
     }
   }

@@ -11,6 +11,17 @@ export interface PlanStep {
   status: 'pending' | 'in_progress' | 'completed'
 }
 
+/** What model calls cost. */
+export interface Usage {
+  inputTokens: number
+  outputTokens: number
+  /** The parts of `inputTokens` that the provider read from its cache, and wrote to it. */
+  cachedTokens?: number
+  cacheWriteTokens?: number
+  /** Part of `outputTokens`. */
+  reasoningTokens?: number
+}
+
 /** The `data` of each type of event in protocol version 1. */
 export interface EventData {
   'run.queued': { runId: string; text: string }
@@ -36,16 +47,12 @@ export interface EventData {
   'subagent.completed': { runId: string; subagentId: string; name: string; status: Ending }
   custom: { runId: string; name: string; value: unknown }
   'run.recovered': { runId: string; attempt: number }
-  'run.usage': {
-    runId: string
-    model: string
-    inputTokens: number
-    outputTokens: number
-    estimated?: boolean
-  }
+  /** `attempt` is the number of the coming one, and `retryAt` its start in Unix milliseconds. */
+  'run.retrying': { runId: string; attempt: number; code: string; retryAt: number }
+  'run.usage': Usage & { runId: string; model: string; estimated?: boolean }
   'run.completed': { runId: string; finishReason?: string }
   'run.cancelled': { runId: string }
-  'run.failed': { runId: string; code: string; message: string }
+  'run.failed': { runId: string; code: string; message: string; reason?: string }
 }
 
 /** One entry of a session's log. A newer server may send types that are not listed here. */

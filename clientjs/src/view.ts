@@ -1,4 +1,4 @@
-import type { Ending, EventData, Outcome, ToolEnding } from './protocol.js'
+import type { Ending, EventData, Outcome, ToolEnding, Usage } from './protocol.js'
 
 interface Base<Kind, Status> {
   /** Unique in the session, and the same live and replayed. */
@@ -52,10 +52,11 @@ export interface SubagentNode extends Base<'subagent', 'running' | Ending> {
 /** An agent's own data, for the application to draw. */
 export interface CustomNode extends Base<'custom', 'completed'>, Data<'custom'> {}
 
-/** The end of a run that failed, was cancelled, or was cut off by the model's token limit. */
+/** The end of a run that failed, was cancelled, was refused, or was cut off by the model's token limit. */
 export interface NoticeNode extends Base<'notice', RunEnding> {
   readonly code?: string
   readonly message?: string
+  readonly reason?: string
   readonly finishReason?: string
 }
 
@@ -65,18 +66,24 @@ export type ChatNode =
 
 type RunEnding = 'completed' | 'cancelled' | 'failed'
 
+/** A failed model call, and when it is tried again. */
+export type Retrying = Data<'run.retrying'>
+
 /** The latest run that started. */
 export interface Run {
   readonly runId: string
   readonly status: 'running' | 'waiting' | RunEnding
   /** 2 or more once the run has outlived its process. */
   readonly attempt?: number
+  /** Set from a model call's failure until the next attempt says something, or the run ends. */
+  readonly retrying?: Retrying
   /** Summed over the run's model calls. */
-  readonly usage?: { readonly inputTokens: number; readonly outputTokens: number }
+  readonly usage?: Readonly<Usage>
   readonly finishReason?: string
-  /** Why it failed. */
+  /** Why it failed. `reason` is the upstream's own code. */
   readonly code?: string
   readonly message?: string
+  readonly reason?: string
 }
 
 /** A prompt that has not begun to run. */

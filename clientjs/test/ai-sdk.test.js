@@ -174,6 +174,44 @@ describe.concurrent('the transport', () => {
     t.expect(outline(chat)).toEqual(outline((await load()).chat))
   })
 
+  test.for([
+    ['content_filter', 'content-filter', /declined/],
+    ['length', 'length', /cut off/],
+  ])('a wait, and then the finish reason %s, reach the page', async ([finishReason, heard, words], t) => {
+    const log = numbered([
+      ['run.started', { runId: 'r' }],
+      ['run.retrying', { runId: 'r', attempt: 2, code: 'upstream_rate_limited', retryAt: 9 }],
+      ['run.completed', { runId: 'r', finishReason }],
+    ])
+    const { client, feed } = scriptedClient({
+      resume(sink) {
+        sink.receive({ type: 'ack', head: 1 })
+        feed(log.slice(0, 2))
+      },
+    })
+    const transport = createChatTransport(client)
+    const [waits, finishes] = [[], []]
+    const chat = new Chat({
+      id: 's',
+      transport,
+      onData: ({ type, data }) => type === 'data-retrying' && waits.push(data),
+      onFinish: (end) => finishes.push(end.finishReason),
+    })
+    const resumed = chat.resumeStream()
+    await t.expect.poll(() => waits).toHaveLength(1)
+    feed(log)
+    await resumed
+    t.expect(waits).toMatchObject([
+      { attempt: 2, retryAt: 9, text: t.expect.stringMatching(/too many/) },
+      null,
+    ])
+    t.expect(finishes).toEqual([heard])
+    t.expect(chat.lastMessage.parts).toMatchObject([
+      { type: 'data-notice', data: { finishReason, text: t.expect.stringMatching(words) } },
+    ])
+    t.expect(await transport.loadMessages('s')).toEqual(chat.messages)
+  })
+
   test('parallel calls, and a question with no call, are answered together', async ({ expect }) => {
     const call = (callId) => ['tool.call', { runId: 'r', callId, name: 't', args: {} }]
     const log = numbered([

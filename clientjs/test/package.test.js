@@ -12,9 +12,9 @@ const root = fileURLToPath(new URL('..', import.meta.url))
 const read = (path) => readFileSync(join(root, path), 'utf8')
 const frames = JSON.parse(read('../protocol/vectors/frames.json')).filter((vector) => vector.frame)
 
-test('the core is at most 6,500 bytes gzipped, and holds no other package', async () => {
+test('the core is at most 8,000 bytes gzipped, and holds no other package', async () => {
   const { bytes, inputs } = await measure(core)
-  expect(bytes).toBeLessThanOrEqual(6500)
+  expect(bytes).toBeLessThanOrEqual(8000)
   expect(inputs.filter((input) => input.includes('node_modules'))).toEqual([])
 })
 

@@ -3,7 +3,7 @@ import { createProjection } from '@holdfast/client'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { scriptedClient } from './support/fakes.js'
-import { compact, logs } from './support/logs.js'
+import { compact, logs, numbered } from './support/logs.js'
 import { fold, viewOf } from './support/views.js'
 
 const vectors = JSON.parse(
@@ -36,11 +36,48 @@ test('the vectors fold to the documented view', () => {
     { kind: 'custom', name: 'chart', value: [1, 2] },
     { kind: 'notice', finishReason: 'length' },
   ])
-  expect(fold(valid)).toMatchObject({
+  expect(through(25)).toMatchObject({
     lastSeq: 25,
     run: { runId: 'r3', status: 'failed', code: 'agent_error' },
     nodes: [{ text: 'again' }, { kind: 'notice', status: 'failed', message: 'no' }],
   })
+})
+
+test('a refusal with no text has a notice, a failure has its reason, and usage has its parts', () => {
+  expect(through(29).nodes.at(-1)).toMatchObject({ kind: 'notice', finishReason: 'content_filter' })
+  expect(through(31).nodes.at(-1)).toMatchObject({ kind: 'notice', reason: 'model_not_found' })
+  const twice = fold([{ ...valid.find((event) => event.seq === 28), seq: 29 }], through(28))
+  expect(twice.run.usage).toEqual({
+    inputTokens: 180,
+    outputTokens: 18,
+    cachedTokens: 120,
+    cacheWriteTokens: 40,
+    reasoningTokens: 14,
+  })
+})
+
+test.for([
+  ['run.queued', { runId: 'other', text: 'next' }, true],
+  ['run.cancelled', { runId: 'other' }, true],
+  ['run.usage', { runId: 'r', inputTokens: 1, outputTokens: 0 }, true],
+  ['message.assistant.completed', { messageId: 'm', status: 'superseded' }, true],
+  ['message.assistant.started', { runId: 'r', messageId: 'n' }, false],
+  ['message.reasoning.delta', { messageId: 'm', text: 'Hm' }, false],
+  ['tool.call', { runId: 'r', callId: 'c' }, false],
+  ['run.recovered', { runId: 'r', attempt: 2 }, false],
+  ['run.completed', { runId: 'r' }, false],
+  ['run.cancelled', { runId: 'r' }, false],
+  ['run.failed', { runId: 'r', code: 'x', message: 'no' }, false],
+])('a wait that is followed by %s %j goes on: %s', ([type, data, lasts]) => {
+  const wait = { runId: 'r', attempt: 3, code: 'upstream_timeout', retryAt: 5000 }
+  const log = numbered([
+    ['run.started', { runId: 'r' }],
+    ['message.assistant.started', { runId: 'r', messageId: 'm' }],
+    ['run.retrying', wait],
+    [type, data],
+  ])
+  expect(fold(log.slice(0, 3)).run).toEqual({ runId: 'r', status: 'running', retrying: wait })
+  expect(fold(log).run.retrying).toEqual(lasts ? wait : undefined)
 })
 
 test.each(vectors.filter((vector) => vector.invalid))(

@@ -1,4 +1,4 @@
-import type { AssistantNode, NoticeNode, UserNode } from '@holdfast/client'
+import { type AssistantNode, describeNotice, type NoticeNode, type UserNode } from '@holdfast/client'
 import type { ConsolePlugin } from '../binding.js'
 import { h, iconButton } from '../dom.js'
 import { createText } from './text.js'
@@ -52,7 +52,7 @@ function reply(first: AssistantNode) {
   return { element, update }
 }
 
-function noticeOf({ status, code, message }: NoticeNode) {
-  if (status === 'failed') return `The run failed: ${message} (${code})`
-  return status === 'cancelled' ? 'Stopped.' : 'The reply was cut off at the model’s token limit.'
+function noticeOf(node: NoticeNode) {
+  const codes = [node.code, node.reason].filter(Boolean).join(', ')
+  return describeNotice(node) + (codes && ` (${codes})`)
 }

@@ -1,4 +1,4 @@
-import { createClient, isActive, type Session } from '@holdfast/client'
+import { createClient, describeRetry, isActive, type Session } from '@holdfast/client'
 import { HoldfastProvider, Nodes, useSession, useSnapshot } from '@holdfast/client/react'
 import { StrictMode, useState } from 'react'
 import { createRoot } from 'react-dom/client'
@@ -10,12 +10,16 @@ const client = createClient({ url: GATEWAY_URL, storage: localStorage })
 function Chat() {
   const session = useSession(location.hash.slice(1) || 'react-chat')
   const active = useSnapshot(session, ({ run }) => isActive(run))
+  const retrying = useSnapshot(session, ({ run }) => run?.retrying)
   const error = useSnapshot(session, (snapshot) => snapshot.error)
   const [refusal, setRefusal] = useState<Error>()
   return (
     <>
       <h1>React chat</h1>
       <Nodes session={session} />
+      <p role="status" className="muted">
+        {retrying && describeRetry(retrying)}
+      </p>
       <Waiting session={session} />
       <p role="alert">{(error ?? refusal)?.message}</p>
       <PromptBox

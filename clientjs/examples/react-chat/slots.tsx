@@ -1,4 +1,4 @@
-import { createSlots } from '@holdfast/client'
+import { createSlots, describeNotice } from '@holdfast/client'
 import { Slot } from '@holdfast/client/react'
 import type { ReactNode } from 'react'
 import Markdown from 'react-markdown'
@@ -38,9 +38,7 @@ slots.register('chat.node', { key: 'approval' }, ({ node, session }) => (
   </fieldset>
 ))
 
-slots.register('chat.node', { key: 'notice' }, ({ node }) => (
-  <p className="muted">{node.message ?? node.finishReason ?? 'Stopped'}</p>
-))
+slots.register('chat.node', { key: 'notice' }, ({ node }) => <p className="muted">{describeNotice(node)}</p>)
 
 // A tool's own card is one registration. Nothing above knows of it.
 slots.register('tool.view', { key: 'read_file' }, ({ node }) => (

@@ -2,28 +2,32 @@ import { useChat } from '@ai-sdk/react'
 import { createClient } from '@holdfast/client'
 import { approvalsAnswered, createChatTransport } from '@holdfast/client/ai-sdk'
 import { getToolName, isToolUIPart, type UIMessage } from 'ai'
-import { StrictMode } from 'react'
+import { StrictMode, useState } from 'react'
 import { createRoot } from 'react-dom/client'
 import { PromptBox } from '../prompt-box.js'
 
-const id = location.hash.slice(1) || 'use-chat'
-const transport = createChatTransport(createClient({ url: GATEWAY_URL }))
+type Message = UIMessage<unknown, { notice: { text: string }; retrying: { text: string } | null }>
 
-function Chat({ initial }: { initial: UIMessage[] }) {
+const id = location.hash.slice(1) || 'use-chat'
+const transport = createChatTransport<Message>(createClient({ url: GATEWAY_URL }))
+
+function Chat({ initial }: { initial: Message[] }) {
+  const [wait, setWait] = useState<string>()
   const { messages, status, error, sendMessage, regenerate, addToolApprovalResponse } = useChat({
     id,
     transport,
     messages: initial,
     resume: true,
     sendAutomaticallyWhen: approvalsAnswered,
+    onData: (part) => part.type === 'data-retrying' && setWait(part.data?.text),
   })
 
-  function draw(part: UIMessage['parts'][number], key: number) {
+  function draw(part: Message['parts'][number], key: number) {
     if (part.type === 'text') return <p key={key}>{part.text}</p>
-    if (part.type === 'reasoning')
+    if (part.type === 'reasoning' || part.type === 'data-notice')
       return (
         <p key={key} className="muted">
-          {part.text}
+          {part.type === 'reasoning' ? part.text : part.data.text}
         </p>
       )
     if (!isToolUIPart(part)) return null
@@ -54,7 +58,7 @@ function Chat({ initial }: { initial: UIMessage[] }) {
         </div>
       ))}
       <p role="status" className="muted">
-        {error?.message ?? status}
+        {error?.message ?? wait ?? status}
       </p>
       <button type="button" disabled={busy || !messages.length} onClick={() => regenerate()}>
         Regenerate

@@ -1,4 +1,5 @@
 import { isToolUIPart, type UIMessage, type UIMessageChunk } from 'ai'
+import { describeNotice } from '../describe.js'
 import type { ApprovalNode, AssistantNode, ChatNode, ToolCallNode } from '../view.js'
 
 const fields = ['reasoning', 'text'] as const
@@ -143,6 +144,10 @@ export function createChunker(emit: (chunk: UIMessageChunk) => void, shown?: UIM
           emit({ type: 'data-plan', id: node.id, data: { steps: node.steps } })
         } else if (node.kind === 'subagent') {
           emit({ type: 'data-subagent', id: node.id, data: { name: node.name, status: node.status } })
+        } else if (node.kind === 'notice') {
+          const { status, code, reason, finishReason } = node
+          const data = { status, code, reason, finishReason, text: describeNotice(node) }
+          emit({ type: 'data-notice', id: node.id, data })
         }
       }
     },

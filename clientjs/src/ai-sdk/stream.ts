@@ -1,7 +1,8 @@
 import type { UIMessage, UIMessageChunk } from 'ai'
+import { describeRetry } from '../describe.js'
 import { closedError } from '../errors.js'
 import type { Session, Snapshot } from '../session.js'
-import { isActive, type NoticeNode } from '../view.js'
+import { isActive, type NoticeNode, type Retrying } from '../view.js'
 import { createChunker } from './chunks.js'
 import { replyId } from './messages.js'
 
@@ -24,9 +25,19 @@ export function streamRun(session: Session, runId: string, options: StreamOption
 
   function start(controller: ReadableStreamDefaultController<UIMessageChunk>) {
     const chunker = createChunker((chunk) => controller.enqueue(chunk), shown)
+    let retrying: Retrying | undefined
+
+    /** A wait is transient, since a part could not be taken out of the message when it is over. */
+    function showWait(next?: Retrying) {
+      if (next === retrying) return
+      retrying = next
+      const data = next ? { ...next, text: describeRetry(next) } : null
+      controller.enqueue({ type: 'data-retrying', data, transient: true })
+    }
 
     function finish(last: UIMessageChunk) {
       stop()
+      showWait()
       chunker.close()
       controller.enqueue(last)
       controller.close()
@@ -44,6 +55,7 @@ export function streamRun(session: Session, runId: string, options: StreamOption
       if (!nodes.length && view.run?.runId !== runId) return finish({ type: 'abort' })
       chunker.update(nodes)
       if (isActive(view.run) && view.run.runId === runId) {
+        showWait(view.run.retrying)
         const asks = nodes.some(
           (node) =>
             node.kind === 'approval' && node.status === 'waiting' && !answered.includes(node.approvalId),
@@ -55,7 +67,12 @@ export function streamRun(session: Session, runId: string, options: StreamOption
       if (notice?.status === 'failed')
         finish({ type: 'error', errorText: notice.message ?? 'the run failed' })
       else if (notice?.status === 'cancelled') finish({ type: 'abort' })
-      else finish({ type: 'finish', finishReason: notice ? 'length' : 'stop' })
+      else if (!notice) finish({ type: 'finish', finishReason: 'stop' })
+      else
+        finish({
+          type: 'finish',
+          finishReason: notice.finishReason === 'length' ? 'length' : 'content-filter',
+        })
     }
 
     controller.enqueue({ type: 'start', messageId: replyId(runId) })

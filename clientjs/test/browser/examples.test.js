@@ -53,7 +53,7 @@ test.concurrent('useChat streams, resumes after a reload, regenerates, approves 
   await status('ready')
   const stopped = await view()
   expect(stopped.run.status).toBe('cancelled')
-  expect((await replies())[2]).toBe(textsOf(stopped, 'message.assistant').at(-1))
+  expect((await replies())[2]).toBe(`${textsOf(stopped, 'message.assistant').at(-1)}Stopped.`)
   expect(problems).toEqual([])
 })
 

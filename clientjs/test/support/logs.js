@@ -21,6 +21,7 @@ moves.push(
   'sub',
   'custom',
   'usage',
+  'wait',
   'crash',
   'unknown',
   'end',
@@ -99,6 +100,7 @@ function play(script) {
     },
     custom: (value) => add('custom', { runId, name: 'chart', value }),
     usage: (n) => add('run.usage', { runId, model: 'm', inputTokens: n, outputTokens: 1 }),
+    wait: (retryAt) => add('run.retrying', { runId, attempt: 2, code: 'upstream_error', retryAt }),
     crash() {
       add('run.recovered', { runId, attempt: 2 })
       close('superseded')
