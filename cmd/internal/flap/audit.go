@@ -14,7 +14,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/protocol"
 )
 
-// auditor reads a retired session again from seq 0, until each of its runs has ended.
+// auditor reads a retired session from a cursor on, until each of its runs has ended.
 type auditor struct {
 	reader
 	progress time.Time // when the cursor last moved
@@ -22,7 +22,28 @@ type auditor struct {
 
 // audit checks a session that all of its clients have left, and deletes it.
 func (r *run) audit(ctx context.Context, s *session) error {
-	a := auditor{reader: reader{session: s, cursor: -1}, progress: time.Now()}
+	// After a replay from seq 0, each client's view is taken to the end from where it stopped.
+	for _, cursor := range append([]int64{-1}, s.cursors...) {
+		if err := r.readToEnd(ctx, s, cursor); err != nil || ctx.Err() != nil {
+			return err
+		}
+	}
+	if err := s.settle(); err != nil {
+		return err
+	}
+	stored, err := r.stored(ctx, s)
+	if err != nil {
+		return err
+	}
+	if err := s.equals(stored); err != nil {
+		return err
+	}
+	r.tally.audited()
+	return r.forget(ctx, s)
+}
+
+func (r *run) readToEnd(ctx context.Context, s *session, cursor int64) error {
+	a := auditor{reader: reader{session: s, cursor: cursor}, progress: time.Now()}
 	random := rand.New(rand.NewPCG(r.Seed, 0))
 	for !a.complete() {
 		if time.Since(a.progress) > r.Patience {
@@ -39,11 +60,7 @@ func (r *run) audit(ctx context.Context, s *session) error {
 			return err
 		}
 	}
-	if err := s.settle(); err != nil {
-		return err
-	}
-	r.tally.audited()
-	return r.forget(ctx, s)
+	return nil
 }
 
 // follow reads until the log is complete, or silent for a while, and says yes to what waits.
@@ -98,20 +115,25 @@ func (a *auditor) overdue() error {
 
 // forget deletes a session, unless the user wants it kept.
 func (r *run) forget(ctx context.Context, s *session) error {
-	ctx, cancel := context.WithTimeout(ctx, r.Patience)
-	defer cancel()
-	for random := rand.New(rand.NewPCG(r.Seed, 0)); !r.Keep; {
-		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
-		target := client.Target{URL: r.fleet.pick(random), Token: s.token}
-		err := target.Call(attempt, http.MethodDelete, client.SessionPath(s.id), nil, nil)
-		cancel()
-		if err == nil {
-			break
-		}
-		if refused, ok := errors.AsType[*protocol.Error](err); ok && !refused.Retry || !sleep(ctx, 200*time.Millisecond) {
+	if !r.Keep {
+		if err := r.call(ctx, s, http.MethodDelete, client.SessionPath(s.id), nil); err != nil {
 			return fmt.Errorf("delete session %s: %w", s.id, err)
 		}
 	}
 	r.sessions.Delete(s)
 	return nil
+}
+
+// call makes a request of any instance, until one answers it or refuses for good.
+func (r *run) call(ctx context.Context, s *session, method, path string, result any) error {
+	ctx, cancel := context.WithTimeout(ctx, r.Patience)
+	defer cancel()
+	for random := rand.New(rand.NewPCG(r.Seed, 0)); ; {
+		attempt, cancel := context.WithTimeout(ctx, 5*time.Second)
+		err := client.Target{URL: r.fleet.pick(random), Token: s.token}.Call(attempt, method, path, nil, result)
+		cancel()
+		if refused, ok := errors.AsType[*protocol.Error](err); err == nil || ok && !refused.Retry || !sleep(ctx, 200*time.Millisecond) {
+			return err
+		}
+	}
 }

@@ -5,22 +5,18 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/holdfast-gateway/holdfast/cmd/internal/client"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/logcheck"
 )
 
 // What flap knows of the demo agent.
 const (
-	streamFormat = "/stream %d %d"
-	failPrompt   = "/fail"
-	gatedTool    = "write_file"
+	streamFormat  = "/stream %d %d"
+	approvePrompt = "/approve"
+	planPrompt    = "/plan"
+	failPrompt    = "/fail"
+	gatedTool     = "write_file"
 )
-
-func streamLength(prompt string) (tokens int64) {
-	_, _ = fmt.Sscanf(prompt, streamFormat, &tokens, new(int)) // any other prompt gives 0
-	return tokens
-}
 
 // expect checks a new event, which logcheck has accepted, against what was asked for.
 func (l *ledger) expect(e *protocol.Event) error {
@@ -48,34 +44,10 @@ func (l *ledger) expect(e *protocol.Event) error {
 		}
 	case protocol.RunRecovered:
 		l.active.recoveries++
-	case protocol.MessageStarted, protocol.MessageDelta, protocol.MessageCompleted:
-		return l.expectTokens(e)
 	case protocol.ToolCall, protocol.ApprovalRequested, protocol.ApprovalResolved, protocol.ToolResult:
 		return l.expectApproval(e)
 	case protocol.RunCompleted, protocol.RunCancelled, protocol.RunFailed:
 		return l.expectEnding(l.prompts[d.RunID], e)
-	}
-	return nil
-}
-
-// expectTokens checks that a /stream's message has each token once and in order.
-func (l *ledger) expectTokens(e *protocol.Event) error {
-	p := l.active
-	if p.tokens == 0 || p.whole {
-		return nil
-	}
-	switch e.Type {
-	case protocol.MessageStarted:
-		p.streamed = 0
-	case protocol.MessageCompleted:
-		p.whole = e.Data.Status == protocol.Completed && p.streamed == p.tokens
-	}
-	for text := e.Data.Text; text != ""; p.streamed++ {
-		index, _, rest, ok := client.CutToken(text)
-		if !ok || index != p.streamed {
-			return l.broken(logcheck.Sequence, fmt.Sprintf("token %d was due next", p.streamed), l.event(e.Seq-1), e)
-		}
-		text = rest
 	}
 	return nil
 }
@@ -110,11 +82,8 @@ func (l *ledger) expectEnding(p *prompt, e *protocol.Event) error {
 	p.last = e
 	asked := e.Data.Code == "demo_failure" && p.frame.Text == failPrompt
 	thirdCrash := e.Data.Code == "crashed" && p.recoveries >= 2
-	switch {
-	case e.Type == protocol.RunFailed && !asked && !thirdCrash:
+	if e.Type == protocol.RunFailed && !asked && !thirdCrash {
 		return l.broken(noFailure, fmt.Sprintf("%q failed after %d recoveries", p.frame.Text, p.recoveries), p.first, e)
-	case e.Type == protocol.RunCompleted && p.tokens > 0 && !p.whole:
-		return l.broken(survival, fmt.Sprintf("%q completed without its whole answer", p.frame.Text), p.first, e)
 	}
 	return nil
 }

@@ -11,10 +11,12 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/logcheck"
 )
 
-// The invariants that take more than one log to check. Package logcheck has the rest.
+// The invariants that take more than a log to check. Package logcheck has the rest.
 const (
 	// agreement is that what was seen once is the same for every reader, for ever.
 	agreement logcheck.Invariant = "agreement"
+	// content is that a message says what the agent wrote.
+	content logcheck.Invariant = "content"
 	// survival is that a drop never ends a run, nor cuts its answer short.
 	survival logcheck.Invariant = "survival"
 	// noFailure is that no run fails, but for /fail or a third crash.
@@ -28,6 +30,7 @@ const (
 type ledger struct {
 	id        string
 	log       logcheck.Log
+	content   Content
 	seen      []sighting // by seq
 	prompts   map[string]*prompt
 	approvals map[string]*approval
@@ -45,8 +48,7 @@ type sighting struct {
 
 // prompt is the story of one runId.
 type prompt struct {
-	frame  protocol.Frame
-	tokens int64 // that its answer must have, if it is a /stream
+	frame protocol.Frame
 
 	sends, refusals, admissions int
 	ackSeq                      *int64
@@ -54,8 +56,6 @@ type prompt struct {
 
 	first, last *protocol.Event // the events that admit and end it
 	recoveries  int
-	streamed    int64 // tokens in its open message
-	whole       bool  // a message had all the tokens
 }
 
 type approval struct {
@@ -110,7 +110,10 @@ func (l *ledger) saw(after int64, raw json.RawMessage) error {
 		return err
 	}
 	l.onNew(e)
-	return l.expect(&e)
+	if err := l.expect(&e); err != nil {
+		return err
+	}
+	return l.content.Add(e)
 }
 
 // sent must be told of a command before it goes out, each time.
@@ -118,7 +121,7 @@ func (l *ledger) sent(f protocol.Frame) {
 	switch f.Type {
 	case protocol.Prompt:
 		if l.prompts[f.RunID] == nil {
-			l.prompts[f.RunID] = &prompt{frame: f, tokens: streamLength(f.Text)}
+			l.prompts[f.RunID] = &prompt{frame: f}
 		}
 		l.prompts[f.RunID].sends++
 	case protocol.Cancel:

@@ -21,8 +21,10 @@ type room struct {
 
 // session is a ledger that several clients share.
 type session struct {
-	token   string
-	holders int // guarded by the room's mutex
+	token string
+	// holders counts its clients, and cursors has the last seq of each that left. The room's mutex guards both.
+	holders int
+	cursors []int64
 
 	mu sync.Mutex
 	*ledger
@@ -44,9 +46,10 @@ func (r *run) join(room *room) *session {
 }
 
 // leave reports whether the caller was the last in s, and must audit it.
-func (room *room) leave(s *session) (last bool) {
+func (room *room) leave(s *session, cursor int64) (last bool) {
 	room.mu.Lock()
 	defer room.mu.Unlock()
+	s.cursors = append(s.cursors, cursor)
 	if s.holders--; s.holders == 0 && room.current == s {
 		room.current = nil
 	}
@@ -107,7 +110,7 @@ func newPrompt(random *mathrand.Rand, runID string) protocol.Frame {
 	if f.IfBusy != protocol.Steer {
 		stream := fmt.Sprintf(streamFormat, 5+random.IntN(60), 50)
 		burst := fmt.Sprintf(streamFormat, 1+random.IntN(500), 0)
-		f.Text = pick(random, f.Text, f.Text, stream, stream, stream, burst, "/approve", "/approve", "/plan", failPrompt)
+		f.Text = pick(random, f.Text, f.Text, stream, stream, stream, burst, approvePrompt, approvePrompt, planPrompt, failPrompt)
 	}
 	return f
 }

@@ -37,7 +37,7 @@ func (u *user) work(ctx context.Context) error {
 			}
 			sleep(ctx, u.about(10*time.Millisecond<<min(failures, 6)))
 		}
-		if s := u.session; u.room.leave(s) {
+		if s := u.session; u.room.leave(s, u.cursor) {
 			u.spawn(func() error { return u.audit(ctx, s) })
 		}
 	}

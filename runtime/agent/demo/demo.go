@@ -48,7 +48,7 @@ func (Agent) Step(ctx context.Context, turn *runtime.Turn) error {
 	case "/plan":
 		return plan(ctx, turn)
 	case "/fail":
-		if err := play(ctx, func() { turn.Text("This answer is about to ") }, func() {}); err != nil {
+		if err := play(ctx, func() { turn.Text(FailStart) }, func() {}); err != nil {
 			return err
 		}
 		return &runtime.RunError{Code: "demo_failure", Message: "the demo failed, as /fail asked"}
@@ -57,33 +57,28 @@ func (Agent) Step(ctx context.Context, turn *runtime.Turn) error {
 }
 
 func answer(ctx context.Context, turn *runtime.Turn, said []runtime.Message) error {
-	const before = "Let me read the notes. "
-	text := "They say that this answer survives a closed tab, a flapping network and a killed server."
+	text := AnswerEnd
 	switch {
 	case turn.Step == 0:
 		turn.KeepOpen()
-		return play(ctx, turn.StartMessage, func() { turn.Text(before) }, func() {
+		return play(ctx, turn.StartMessage, func() { turn.Text(AnswerStart) }, func() {
 			turn.Call(runtime.CallRequest{Name: "read_file", Args: json.RawMessage(`{"path":"notes.md"}`)})
 		})
 	case len(said) > 1:
 		return nil // a crash came between the message's end and the run's
 	case said[0].Text == "":
-		text = before + text // a crash superseded the message, with its first half
+		text = AnswerStart + text // a crash superseded the message, with its first half
 	}
 	return play(ctx, func() { turn.Text(text) }, turn.EndMessage, func() {})
 }
 
 func approve(ctx context.Context, turn *runtime.Turn, said []runtime.Message) error {
 	if turn.Step == 0 {
-		return play(ctx, func() { turn.Text("I would like to write a file.") }, func() {
+		return play(ctx, func() { turn.Text(ApproveStart) }, func() {
 			turn.Call(runtime.CallRequest{Name: "write_file", Args: json.RawMessage(`{"path":"todo.md","content":"- Try /plan next"}`)})
 		})
 	}
-	text := "I wrote the file."
-	if status := said[0].Calls[0].Status; status != protocol.Completed {
-		text = "The call's status is " + status + ", so I will leave it there."
-	}
-	return play(ctx, func() { turn.Text(text) })
+	return play(ctx, func() { turn.Text(ApproveEnd(said[0].Calls[0].Status)) })
 }
 
 func plan(ctx context.Context, turn *runtime.Turn) error {
@@ -95,16 +90,16 @@ func plan(ctx context.Context, turn *runtime.Turn) error {
 		func() { show("in_progress", "pending") },
 		func() {
 			sub = turn.Subagent("researcher")
-			sub.Text("The notes make three promises.")
+			sub.Text(PlanResearch)
 		},
 		func() {
 			sub.End(nil)
 			show("completed", "in_progress")
 		},
 		func() { turn.Custom("progress", map[string]int{"done": 1, "of": 2}) },
-		func() { turn.Reasoning("One line will do.") },
+		func() { turn.Reasoning(PlanReasoning) },
 		func() {
-			turn.Text("Runs outlive tabs, networks and servers.")
+			turn.Text(PlanAnswer)
 			show("completed", "completed")
 		})
 }
