@@ -1,0 +1,80 @@
+import { HoldfastError } from './errors.js'
+import { request as post } from './http.js'
+import { randomId } from './ids.js'
+import type { ToolEnding } from './protocol.js'
+
+/** Where and for which request the tools claim their calls. */
+export interface ClaimOptions {
+  /** The request that Holdfast sent to the route. Only its `Holdfast-Ticket` header is read. */
+  request: { headers: Headers | Record<string, string | string[] | undefined> }
+  /** Holdfast's address, as the route reaches it. */
+  url: string
+  fetch?: typeof fetch
+}
+
+type Execute = (input: unknown, call: { toolCallId: string; abortSignal?: AbortSignal }) => unknown
+
+interface Verdict {
+  granted: boolean
+  result?: { status: ToolEnding; output?: unknown }
+}
+
+/** The pauses between tries, in milliseconds. They cover a lost reply or an instance that restarts. */
+const pauses = [100, 500, 2000]
+/** Holdfast answers within 10 seconds. */
+const timeout = 20_000
+
+/**
+ * Gives the same tools, each of which claims its call from Holdfast before it runs. A call that is
+ * not granted gives its logged result if it has one, and else throws.
+ */
+export function claimed<Tools extends Record<string, object>>(tools: Tools, options: ClaimOptions): Tools {
+  const entries = Object.entries(tools).map(([name, tool]) => {
+    const { execute } = tool as { execute?: Execute }
+    if (!execute) return [name, tool]
+    const guarded: Execute = async (input, call) => {
+      const { granted, result } = await claim(call.toolCallId, options, call.abortSignal)
+      if (granted === true) return finalOutput(await execute.call(tool, input, call))
+      if (result?.status === 'completed') return result.output
+      throw new HoldfastError('conflict', 'the tool did not run: Holdfast did not grant this call')
+    }
+    return [name, { ...tool, execute: guarded }]
+  })
+  return Object.fromEntries(entries)
+}
+
+async function claim(call: string, { request, url, fetch }: ClaimOptions, abort?: AbortSignal) {
+  const ticket = ticketOf(request.headers)
+  if (!ticket) throw new HoldfastError('unauthorized', 'the tool did not run: no Holdfast-Ticket came')
+  const host = { base: () => url.replace(/\/*$/, '/'), fetch }
+  const body = JSON.stringify({ call, claimId: randomId() })
+  for (let tries = 0; ; tries++) {
+    const signal = AbortSignal.any([AbortSignal.timeout(timeout), ...(abort ? [abort] : [])])
+    try {
+      const response = await post(host, ticket, 'claim', { method: 'POST', body, signal })
+      return (await response.json()) as Verdict
+    } catch (cause) {
+      const { code = 'unavailable' } = cause instanceof HoldfastError ? cause : {}
+      if (code !== 'unavailable' || tries === pauses.length || abort?.aborted) {
+        // Users and the model read the message, so the address is only in the cause.
+        const error = new HoldfastError(code, `the tool did not run: its claim failed as ${code}`)
+        throw Object.assign(error, { cause })
+      }
+    }
+    await new Promise((resolve) => setTimeout(resolve, pauses[tries]))
+  }
+}
+
+function ticketOf(headers: ClaimOptions['request']['headers']) {
+  const name = 'holdfast-ticket'
+  const { get } = headers
+  return typeof get === 'function' ? get.call(headers, name) : (Reflect.get(headers, name) as string)
+}
+
+/** A tool may yield outputs as it goes. The log keeps the last. */
+async function finalOutput(output: unknown) {
+  if (!(Symbol.asyncIterator in Object(output))) return output
+  let last: unknown
+  for await (last of output as AsyncIterable<unknown>);
+  return last
+}
