@@ -6,9 +6,9 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 GO_BUILD  := CGO_ENABLED=0 go build
 MODULES   := clientjs/node_modules/.package-lock.json
 # The end-to-end tests that run a second time, against a server with the race detector.
-RACE_E2E  := Flap|Readers|Resume|Socket|SIGTERM|Silent
+RACE_E2E  := Flap|Readers|Resume|Socket|SIGTERM|Silent|Postgres|Stalled|Limit
 
-.PHONY: build test test-live test-install lint bench client dist tools clean
+.PHONY: build test test-long test-live test-install lint bench client dist tools clean
 
 build:
 	$(GO_BUILD) -o bin/holdfast ./cmd/holdfast
@@ -18,8 +18,13 @@ test: tools $(MODULES) build
 	go test -race -count=1 -parallel=4 ./cmd/e2e
 	go build -race -o bin/holdfast-race ./cmd/holdfast
 	GORACE='halt_on_error=1 atexit_sleep_ms=0' HOLDFAST_TEST_BINARY=$(CURDIR)/bin/holdfast-race \
-		go test -race -count=1 -parallel=4 -run '$(RACE_E2E)' -skip 'Postgres|Stalled|Limit' ./cmd/e2e
+		go test -race -count=1 -parallel=4 -run '$(RACE_E2E)' ./cmd/e2e
 	cd clientjs && npm test
+
+# The seeded tests at their full length.
+test-long: export HOLDFAST_TEST_LONG := 1
+test-long: build
+	go test -count=1 -timeout=30m -parallel=4 -run 'Failovers' ./cmd/e2e
 
 # A real model and a real Python agent. The first run downloads about 1 GB.
 test-live: build

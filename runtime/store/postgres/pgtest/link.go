@@ -2,10 +2,12 @@ package pgtest
 
 import (
 	"bytes"
+	"fmt"
 	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	toxiproxy "github.com/Shopify/toxiproxy/v2"
 	"github.com/Shopify/toxiproxy/v2/toxics"
@@ -54,6 +56,20 @@ func (l *Link) Restore(t testing.TB) {
 	if err := l.proxy.Start(); err != nil {
 		t.Fatalf("start toxiproxy: %v", err)
 	}
+}
+
+// Redirect closes each connection, and leads new ones to another server.
+func (l *Link) Redirect(t testing.TB, to *Server) {
+	t.Helper()
+	check(t, l.proxy.Update(&toxiproxy.Proxy{Listen: l.proxy.Listen, Upstream: to.admin.Host, Enabled: true}))
+}
+
+// Delay makes all that the database sends from now on arrive that much later. Call it once.
+func (l *Link) Delay(t testing.TB, by time.Duration) {
+	t.Helper()
+	toxic := fmt.Sprintf(`{"type":"latency","stream":"downstream","attributes":{"latency":%d}}`, by.Milliseconds())
+	_, err := l.proxy.Toxics.AddToxicJson(strings.NewReader(toxic))
+	check(t, err)
 }
 
 // LoseReply lets the next commit that writes something happen, and closes its connection in place of the reply.

@@ -51,13 +51,23 @@ func Open(t testing.TB) *Server {
 func Start(t testing.TB, settings ...string) *Server {
 	t.Helper()
 	p, password := newProcess(t, syscall.SIGQUIT), rand.Text()
-	data := filepath.Join(p.dir, "data")
-	initdb := p.command(Program(t, "initdb"), "--no-sync", "--auth=scram-sha-256", "--username=holdfast",
-		"--pwfile="+p.file(t, "password", password), "--encoding=UTF8", "--locale=C", data)
-	if out, err := initdb.CombinedOutput(); err != nil {
-		t.Fatalf("initdb: %v\n%s", err, out)
-	}
-	p.args = []string{Program(t, "postgres"), "-D", data, "-h", "127.0.0.1", "-p", p.port, "-k", ""}
+	p.initdb(t, password)
+	return serve(t, p, password, settings)
+}
+
+// initdb makes the process's data directory.
+func (p *process) initdb(t testing.TB, password string, args ...string) {
+	t.Helper()
+	p.run(t, Program(t, "initdb"), append(args, "--no-sync", "--auth=scram-sha-256", "--username=holdfast",
+		"--pwfile="+p.file(t, "password", password), "--encoding=UTF8", "--locale=C", p.data())...)
+}
+
+func (p *process) data() string { return filepath.Join(p.dir, "data") }
+
+// serve starts a server on the process's data directory.
+func serve(t testing.TB, p *process, password string, settings []string) *Server {
+	t.Helper()
+	p.args = []string{Program(t, "postgres"), "-D", p.data(), "-h", "127.0.0.1", "-p", p.port, "-k", ""}
 	for _, setting := range settings {
 		p.args = append(p.args, "-c", setting)
 	}
@@ -68,6 +78,9 @@ func Start(t testing.TB, settings ...string) *Server {
 	return s
 }
 
+// URL gives the URL of the database that the server was made with.
+func (s *Server) URL() string { return s.admin.String() }
+
 // Crash ends a throwaway server with no checkpoint, so that it has to recover from its log.
 func (s *Server) Crash(t testing.TB) {
 	t.Helper()
@@ -77,7 +90,7 @@ func (s *Server) Crash(t testing.TB) {
 // Resume starts a throwaway server again on its port, and waits until it answers.
 func (s *Server) Resume(t testing.TB) {
 	t.Helper()
-	s.throwaway(t).start(t, s.admin.String())
+	s.throwaway(t).start(t, s.URL())
 }
 
 func (s *Server) throwaway(t testing.TB) *process {
@@ -92,9 +105,9 @@ func (s *Server) throwaway(t testing.TB) *process {
 func (s *Server) Database(t testing.TB) string {
 	t.Helper()
 	name := "holdfast_test_" + strings.ToLower(rand.Text())
-	Query(t, s.admin.String(), "CREATE DATABASE "+name)
+	Query(t, s.URL(), "CREATE DATABASE "+name)
 	if s.own == nil {
-		t.Cleanup(func() { Query(t, s.admin.String(), "DROP DATABASE "+name+" WITH (FORCE)") })
+		t.Cleanup(func() { Query(t, s.URL(), "DROP DATABASE "+name+" WITH (FORCE)") })
 	}
 	u := s.admin
 	u.Path = "/" + name

@@ -106,6 +106,14 @@ func (p *process) command(program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
+// run runs a program to its end, as the server's user.
+func (p *process) run(t testing.TB, program string, args ...string) {
+	t.Helper()
+	if out, err := p.command(program, args...).CombinedOutput(); err != nil {
+		t.Fatalf("%s: %v\n%s", program, err, out)
+	}
+}
+
 // start returns once url answers.
 func (p *process) start(t testing.TB, url string) {
 	t.Helper()
