@@ -34,6 +34,11 @@ interface OutboxHost {
   prefix(): string
 }
 
+/** Stored in place of a prompt that another page made, since that page may still live and hold it. */
+const withdrawn = '"withdrawn"'
+/** How long the storage keeps what is not the present user's to send. */
+const keepMs = 7 * 24 * 3600_000
+
 /** Sends commands until they are answered: one at a time for each session, so that they keep their order. */
 export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxHost) {
   const entries = new Set<Entry>()
@@ -42,8 +47,10 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
   let clock = 0
 
   const of = (sessionId: string) => [...entries].filter((entry) => entry.command.sessionId === sessionId)
+  const read = (key: string) => guard(() => storage?.getItem(key))
+  const write = (key: string, value: string) => guard(() => storage?.setItem(key, value))
   const save = ({ key, command }: Entry) =>
-    guard(() => storage?.setItem(key, JSON.stringify([user, command])))
+    read(key) === withdrawn || write(key, JSON.stringify([user, command]))
   const erase = (key: string) => guard(() => storage?.removeItem(key))
 
   function remove(entry: Entry, result?: object) {
@@ -52,7 +59,8 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
   }
 
   function withdraw(entry: Entry) {
-    erase(entry.key)
+    if (entry.reject) erase(entry.key)
+    else write(entry.key, withdrawn)
     remove(entry)
     // A command on its way is settled by its answer.
     if (sending.get(entry.command.sessionId) !== entry) {
@@ -60,17 +68,22 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     }
   }
 
-  async function flush(sessionId: string) {
+  async function flush(sessionId: string): Promise<void> {
     const waiting = of(sessionId)
     // A cancel or an approval names its target, so it need not wait behind a throttled prompt.
     const entry = waiting.find(({ command }) => command.type !== 'prompt') ?? waiting[0]
     if (!entry || !isOpen() || sending.has(sessionId)) return
+    // Another tab may have withdrawn it since, or settled it. A caller here still needs the answer.
+    const stored = read(entry.key)
+    if (stored === withdrawn) {
+      withdraw(entry)
+      return flush(sessionId)
+    }
     sending.set(sessionId, entry)
     clearTimeout(entry.timer)
     let result: object | undefined
     try {
-      // A stored command may be that of a tab which still lives, and has settled or withdrawn it since.
-      if (entry.reject || storage?.getItem(entry.key)) result = await send(entry.command)
+      if (entry.reject || stored) result = await send(entry.command)
       entry.resolve?.(result as never)
     } catch (cause) {
       const error = cause as HoldfastError
@@ -128,7 +141,7 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
       }
     },
 
-    /** Names the user: takes up what their earlier pages stored, and erases what anybody else's did. */
+    /** Names the user: takes up what their earlier pages stored, and erases the rest once it is old. */
     adopt(owner: string) {
       user = owner
       entries.forEach(save)
@@ -136,11 +149,11 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
       const keys = Array.from({ length: storage?.length ?? 0 }, (_, index) => storage?.key(index) ?? '')
       for (const key of keys.sort()) {
         if (!key.startsWith(prefix()) || own.some((entry) => entry.key === key)) continue
-        const stored = guard(() => JSON.parse(storage?.getItem(key) as string))
+        const stored = guard(() => JSON.parse(read(key) as string))
         if (stored?.[0] === user && stored[1]?.sessionId) {
           entries.add({ key, command: stored[1], failures: 0 })
           changed(stored[1])
-        } else {
+        } else if (!stored || Number.parseInt(key.slice(prefix().length), 10) < Date.now() - keepMs) {
           erase(key)
         }
       }

@@ -55,6 +55,42 @@ test('a tab does not send a prompt that its own tab has withdrawn', async () => 
   expect([two.sockets[0].all('prompt'), two.session.getSnapshot().pending]).toEqual([[], []])
 })
 
+test('a tab does not send its prompt once another tab has withdrawn it', async () => {
+  const one = await openPage()
+  const code = one.session.prompt('x', { runId: 'r' }).catch((error) => error.code)
+  const [two, three] = [await openPage(), await openPage()]
+  two.session.cancel('r').catch(() => {})
+  await openPage()
+  for (const { sockets, session } of [three, one]) {
+    sockets[0].greet()
+    await pass()
+    expect([sockets[0].all('prompt'), session.getSnapshot().pending]).toEqual([[], []])
+  }
+  expect([await code, storage.length]).toEqual(['cancelled', 1]) // the cancel of the tab that is offline
+})
+
+test('a tab hears the answer to its prompt, though another tab sent it first', async () => {
+  const one = await openPage()
+  const acked = one.session.prompt('x', { runId: 'r' })
+  for (const { sockets } of [await openPage(), one]) {
+    sockets[0].greet()
+    await pass()
+    sockets[0].answer('prompt', { runId: 'r', seq: 0 })
+    await pass()
+  }
+  expect([(await acked).runId, storage.length]).toEqual(['r', 0])
+})
+
+test('another user’s login neither shows nor erases a stored prompt, until it is a week old', async () => {
+  ;(await openPage()).session.prompt('from ann').catch(() => {})
+  const pendingOf = async (sub) => (await openPage({ token: sign(sub) })).session.getSnapshot().pending
+  expect(await pendingOf('bob')).toEqual([])
+  expect(await pendingOf('ann')).toMatchObject([{ text: 'from ann' }])
+  vi.setSystemTime(Date.now() + 8 * 24 * 3600_000)
+  expect(await pendingOf('ann')).toHaveLength(1)
+  expect([await pendingOf('bob'), storage.length]).toEqual([[], 0])
+})
+
 test('a token that comes late does not bring the last user back', async () => {
   const tokens = []
   const { client, session } = await openPage({ token: () => new Promise((give) => tokens.push(give)) })

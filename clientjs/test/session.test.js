@@ -280,13 +280,10 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     net.setOffline(false)
     expect(await secret).toBe('user_changed')
     expect(await until((now) => now.synced)).toMatchObject({ nodes: [], pending: [] })
+    expect(storage.length).toBe(0)
     storage.setItem(left, stored)
     expect((await open({ token: current, storage }).session.ready()).pending).toEqual([])
-    expect([storage.length, await server.log('s', current), textsOf(fold(await log()))]).toEqual([
-      0,
-      [],
-      ['/stream 1 0'],
-    ])
+    expect([await server.log('s', current), textsOf(fold(await log()))]).toEqual([[], ['/stream 1 0']])
   })
 
   it('after a logout nothing of that user shows, and the next one can prompt at once', async (t) => {
@@ -362,6 +359,20 @@ test('over SSE, a page that wakes notices that its cookie is another user’s', 
   cookie = sign('second at the keyboard')
   wake()
   await expect.poll(() => users).toEqual(['first at the keyboard', 'second at the keyboard'])
+})
+
+test('over SSE, a prompt is not sent with the cookie of another user', async ({ expect, onTestFinished }) => {
+  let cookie = sign('the writer')
+  const client = createClient({
+    url: shared.url,
+    fetch: (url, init) => fetch(url, { ...init, headers: { authorization: `Bearer ${cookie}` } }),
+    link: sseLink,
+  })
+  onTestFinished(client.close)
+  await client.session('s').ready()
+  cookie = sign('the next to log in')
+  await expect(client.session('s').prompt('a secret')).rejects.toMatchObject({ code: 'user_changed' })
+  expect(await shared.log('s', cookie)).toEqual([])
 })
 
 test('the session list names a URL that answers with a page', async ({ expect }) => {

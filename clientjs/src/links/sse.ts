@@ -18,7 +18,7 @@ const breaksLink = (error: unknown) =>
  */
 export const sseLink: LinkFactory = (host) => {
   /** Set while the link is open. `silenceMs` is how long a healthy stream can be quiet. */
-  let live: { attempt: Attempt; silenceMs: number } | undefined
+  let live: { attempt: Attempt; silenceMs: number; user: string } | undefined
   const streams = new Map<string, AbortController>()
   const { attach, resumeAll } = createSinks(follow, leave)
 
@@ -27,10 +27,15 @@ export const sseLink: LinkFactory = (host) => {
     streams.delete(sessionId)
   }
 
+  /** Each request carries the cookie of its moment, and another tab may have changed the login. */
+  async function checkUser(attempt: Attempt, user: string, signal = attempt.signal) {
+    if (userOf(await greet(host, { ...attempt, signal })) !== user) throw disconnected()
+  }
+
   async function follow(sessionId: string, sink: Sink) {
     leave(sessionId)
     if (!live) return
-    const { attempt, silenceMs } = live
+    const { attempt, silenceMs, user } = live
     const control = new AbortController()
     const { signal } = control
     streams.set(sessionId, control)
@@ -43,6 +48,7 @@ export const sseLink: LinkFactory = (host) => {
 
     try {
       after(silenceMs, attempt.fail)
+      if (user && !attempt.token) await checkUser(attempt, user, signal)
       const path = `${sessionPath(sessionId)}/events${query(sink.cursor())}`
       const response = await request(host, attempt.token, path, { signal, cache: 'no-store' })
       const reader = (response.body as ReadableStream).pipeThrough(new TextDecoderStream()).getReader()
@@ -65,7 +71,8 @@ export const sseLink: LinkFactory = (host) => {
   async function dial(attempt: Attempt) {
     const hello = await greet(host, attempt)
     if (attempt.signal.aborted) return
-    live = { attempt, silenceMs: 2 * hello.heartbeatMs + 1000 }
+    const user = userOf(hello)
+    live = { attempt, user, silenceMs: 2 * hello.heartbeatMs + 1000 }
     attempt.signal.onabort = () => {
       live = undefined
       for (const sessionId of streams.keys()) leave(sessionId)
@@ -73,10 +80,9 @@ export const sseLink: LinkFactory = (host) => {
     attempt.probe = () => {
       // A stream cannot be pinged, and opening it again costs as little.
       resumeAll()
-      // Each request carries the cookie of its moment, and another tab may have changed the login.
-      greet(host, attempt).then((now) => userOf(now) === userOf(hello) || attempt.fail(), attempt.fail)
+      checkUser(attempt, user).catch(attempt.fail)
     }
-    attempt.opened(userOf(hello))
+    attempt.opened(user)
     resumeAll()
   }
 
@@ -85,11 +91,12 @@ export const sseLink: LinkFactory = (host) => {
     attach,
     async send({ type, sessionId, ...fields }) {
       if (!live) throw disconnected()
-      const { attempt } = live
+      const { attempt, user } = live
       const path = `${sessionPath(sessionId)}/${type}`
       const body = JSON.stringify(fields)
       const signal = AbortSignal.any([attempt.signal, AbortSignal.timeout(patienceMs(body))])
       try {
+        if (user && !attempt.token) await checkUser(attempt, user, signal)
         const response = await (type === 'history'
           ? request(host, attempt.token, path + query(fields), { signal })
           : request(host, attempt.token, path, {
