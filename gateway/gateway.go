@@ -63,6 +63,8 @@ type Gateway struct {
 	implicitHello json.RawMessage
 	// A task of readers is one frame of a socket, and one of writers is one pass of a socket's writer.
 	readers, writers wire.Pool[*socket]
+	// tasks does for sockets what may wait for the store.
+	tasks wire.Pool[func()]
 
 	// ctx ends with Close.
 	ctx    context.Context
@@ -83,6 +85,7 @@ func New(cfg Config) (*Gateway, error) {
 	cfg.Limits = cfg.Limits.withDefaults()
 	g := &Gateway{cfg: cfg, rt: cfg.Runtime, quotas: newQuotas(cfg.Limits, cfg.Auth != nil), sockets: map[*socket]struct{}{}}
 	g.readers.Run, g.writers.Run = (*socket).read, (*socket).writePass
+	g.tasks.Run = func(task func()) { task() }
 	if cfg.Auth == nil {
 		g.implicit = &Principal{Sub: "local", Space: "local"}
 	}

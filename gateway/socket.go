@@ -14,8 +14,8 @@ import (
 )
 
 // socket is one WebSocket. Its reader takes frames and queues a reply for each. Its
-// writer, which runs only while there is something to send, sends replies in that
-// order, moves the cursors as it does so, and sends events.
+// writer, which runs only while there is something to send, sends those replies, moves
+// the cursors as it does so, and sends events. Neither of them waits for the store.
 type socket struct {
 	g     *Gateway
 	conn  wire.Conn
@@ -31,9 +31,11 @@ type socket struct {
 	untrack func()
 
 	replies []*reply
-	// queued is the size of the frames whose replies wait, and attaching counts the cursors that those replies hold.
+	// queued is the size of the frames whose replies wait, and attaching counts those that may attach a session.
 	queued, attaching int
-	// room tells the reader that a reply was answered or sent.
+	// unfinished counts the work that has yet to leave the runtime: frames to dispatch, and reads of the store.
+	unfinished int
+	// room tells the reader that a reply was sent.
 	room sync.Cond
 
 	// subs is sorted by session id. A map would cost each socket 250 bytes.
@@ -51,18 +53,6 @@ type socket struct {
 	muted, ended bool
 	// closeHandshake sends the close frame, if one is due. A second call waits for the first.
 	closeHandshake func()
-}
-
-// reply is the place of a frame's answer in the order of answers.
-type reply struct {
-	frameType, id, sessionID string
-	size                     int
-	// answer is set once it is known.
-	answer *protocol.Answer
-	// sub takes effect when an ack is sent.
-	sub *subscription
-	// closing, if set, closes the socket after the answer.
-	closing wire.Status
 }
 
 // find gives the place of a session in subs, and its subscription if it has one. Only the
@@ -108,13 +98,17 @@ func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
 		g.cfg.Observer.refused(errVersion)
 		s.send(protocol.Refusal(errVersion))
 	}
+	// A socket is on each list before its client can see it open.
+	registered := g.register(s)
+	if registered {
+		s.admit(who)
+	}
 	_ = s.conn.Uncork() // the reader meets the same error
-	if registered := g.register(s); !registered {
+	if !registered {
 		s.conn.Close(protocol.CloseRestart, "restart")
 		g.quotas.close(who)
 		return
 	}
-	s.admit(who)
 	if !speaks {
 		s.close(wire.StatusProtocolError, errVersion.Message)
 	}
@@ -184,6 +178,7 @@ func (s *socket) abort() {
 func (s *socket) muteLocked() {
 	s.muted = true
 	s.room.Broadcast()
+	s.advanceLocked()
 }
 
 func (s *socket) restart() {
@@ -209,6 +204,15 @@ func (s *socket) end() {
 	s.wakeWriterLocked()
 }
 
+// finishLocked counts one piece of unfinished work as done.
+func (s *socket) finishLocked() {
+	s.unfinished--
+	if s.ended {
+		s.wakeWriterLocked()
+	}
+}
+
+// release frees a socket that has ended and has no unfinished work.
 func (s *socket) release() {
 	s.mu.Lock()
 	subs, replies, who := s.subs, s.replies, s.who

@@ -4,17 +4,11 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"slices"
+	"unicode/utf8"
 
 	"github.com/holdfast-gateway/holdfast/gateway/internal/wire"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
-)
-
-// A socket's frames are read ahead of their answers, up to these bounds.
-const (
-	aheadFrames = 256
-	aheadBytes  = 1 << 20
 )
 
 // headCost is what a ping counts for, in bytes read, for each session in its pong.
@@ -34,11 +28,16 @@ func (s *socket) read() {
 		data, err = s.readLimiter.Load().readAll(context.Background(), message, s.g.cfg.Limits.BodyTimeout, s.abort)
 		s.throttle(1, 0)
 	}
-	if errors.Is(err, wire.ErrTooBig) {
-		s.g.cfg.Observer.refused(&protocol.Error{Code: protocol.TooLarge})
-	}
 	open := false
-	if err == nil {
+	switch {
+	case errors.Is(err, wire.ErrTooBig):
+		s.g.cfg.Observer.refused(&protocol.Error{Code: protocol.TooLarge})
+		s.close(wire.StatusMessageTooBig, "the frame is too large")
+	case err != nil:
+	case isText && !utf8.Valid(data):
+		s.g.cfg.Observer.refused(&protocol.Error{Code: protocol.BadFrame})
+		s.close(wire.StatusInvalidText, "a text frame must be UTF-8")
+	default:
 		open = s.take(data, isText)
 	}
 	if open {
@@ -60,9 +59,6 @@ func (s *socket) take(data []byte, isText bool) bool {
 		err = protocol.Errorf(protocol.BadFrame, "expected a text frame, not a binary one")
 	}
 	r := &reply{frameType: frame.Type, id: frame.ID, sessionID: frame.SessionID, size: len(data)}
-	if frame.Type == protocol.History {
-		r.size += protocol.EventsFrameBytes
-	}
 	who, open := s.enqueue(r)
 	switch {
 	case !open:
@@ -81,53 +77,16 @@ func (s *socket) take(data []byte, isText bool) bool {
 	case frame.Type == protocol.Leave:
 		s.answer(r, protocol.Answer{Type: "ack"})
 	default:
-		attach := func(key runtime.Key) (*runtime.Cursor, *protocol.Error) { return s.attach(r, key) }
-		s.g.dispatch(s.g.ctx, request{who: who, frame: &frame, trace: s.trace, attach: attach},
-			func(answer protocol.Answer) { s.answer(r, answer) })
+		s.submit(r, &request{who: who, frame: &frame, trace: s.trace})
 	}
 	return open
-}
-
-// enqueue waits for room, and gives r its place.
-func (s *socket) enqueue(r *reply) (who *Principal, open bool) {
-	// A read must see the commands that came before it.
-	reads := r.frameType == protocol.Resume || r.frameType == protocol.History
-	blocks := func(earlier *reply) bool {
-		return earlier.answer == nil && earlier.sessionID == r.sessionID && reads
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	// Near the limit on sessions, the count is exact only once all replies have been sent.
-	for !s.muted && (len(s.replies) >= aheadFrames || s.queued >= aheadBytes || slices.ContainsFunc(s.replies, blocks) ||
-		len(s.replies) > 0 && s.fullLocked()) {
-		s.room.Wait()
-	}
-	if !s.muted {
-		s.replies = append(s.replies, r)
-		s.queued += r.size
-	}
-	return s.who, !s.muted
-}
-
-func (s *socket) fullLocked() bool {
-	return len(s.subs)+s.attaching >= s.g.rt.Limits().SessionsPerSocket
-}
-
-// answer fills in a reply.
-func (s *socket) answer(r *reply, answer protocol.Answer) {
-	answer.ID, answer.SessionID = r.id, r.sessionID
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	r.answer = &answer
-	s.room.Broadcast()
-	s.wakeWriterLocked()
 }
 
 // attach makes the subscription that takes effect with r's ack.
 func (s *socket) attach(r *reply, key runtime.Key) (*runtime.Cursor, *protocol.Error) {
 	s.mu.Lock()
 	_, attached := s.find(key.ID)
-	refused := attached == nil && s.fullLocked()
+	refused := attached == nil && len(s.subs) >= s.g.rt.Limits().SessionsPerSocket
 	s.mu.Unlock()
 	if refused {
 		return nil, protocol.Errorf(protocol.TooLarge, "this socket has %d sessions, which is the limit; leave one", s.g.rt.Limits().SessionsPerSocket)
@@ -141,7 +100,6 @@ func (s *socket) attach(r *reply, key runtime.Key) (*runtime.Cursor, *protocol.E
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	r.sub = sub
-	s.attaching++
 	return sub.cursor, nil
 }
 

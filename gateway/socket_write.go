@@ -28,15 +28,13 @@ func (s *socket) markDirtyLocked(sub *subscription) {
 	}
 }
 
-func (s *socket) hasReplyLocked() bool { return len(s.replies) > 0 && s.replies[0].answer != nil }
-
 // nextLocked takes what to send next: a reply, or else a subscription's events, or nothing.
 func (s *socket) nextLocked() (r *reply, sub *subscription) {
-	switch {
-	case s.muted:
-	case s.hasReplyLocked():
-		r = s.replies[0]
-	case len(s.dirty) > 0:
+	if s.muted {
+		return nil, nil
+	}
+	r = s.nextReplyLocked()
+	if r == nil && len(s.dirty) > 0 {
 		sub = s.dirty[0]
 		sub.dirty, s.dirty = false, slices.Delete(s.dirty, 0, 1)
 	}
@@ -73,7 +71,8 @@ func (s *socket) writePass() {
 	}
 
 	s.mu.Lock()
-	ended, more := s.ended, !s.muted && (s.hasReplyLocked() || len(s.dirty) > 0 || s.pingDue)
+	ended := s.ended && s.unfinished == 0
+	more := !s.muted && (s.nextReplyLocked() != nil || len(s.dirty) > 0 || s.pingDue)
 	restart := s.restarting && !more && len(s.replies) == 0
 	s.writing = more || ended
 	s.mu.Unlock()
@@ -95,7 +94,7 @@ func (s *socket) send(v any) int {
 	return len(*buf)
 }
 
-// sendReply sends the first reply, and makes its frame take effect on the cursors.
+// sendReply sends a reply, and makes its frame take effect on the cursors.
 func (s *socket) sendReply(r *reply) (size int) {
 	answer := r.answer
 	s.g.cfg.Observer.refused(answer.Error)
@@ -122,22 +121,15 @@ func (s *socket) sendReply(r *reply) (size int) {
 		unused.cursor.Close()
 	}
 	s.mu.Lock()
-	s.replies = slices.Delete(s.replies, 0, 1)
-	if len(s.replies) == 0 {
-		s.replies = nil
-	}
-	s.queued -= r.size
-	if r.sub != nil {
-		s.attaching--
-	}
-	if r.frameType == protocol.Auth {
+	s.dequeueLocked(r)
+	// A narrower token ends subscriptions, also one whose frame it has passed.
+	if r.frameType == protocol.Auth || r.passed && r.sub != nil {
 		for _, sub := range s.subs {
 			if !s.who.allows(sub.sessionID) {
 				revoked = append(revoked, sub)
 			}
 		}
 	}
-	s.room.Broadcast()
 	s.mu.Unlock()
 	size = s.send(answer)
 	for _, sub := range revoked {

@@ -19,6 +19,8 @@ type Status = websocket.StatusCode
 // The standard close codes that the gateway sends.
 const (
 	StatusProtocolError = websocket.StatusProtocolError
+	StatusInvalidText   = websocket.StatusInvalidFramePayloadData
+	StatusMessageTooBig = websocket.StatusMessageTooBig
 	StatusTryAgainLater = websocket.StatusTryAgainLater
 )
 
@@ -130,8 +132,11 @@ func (c *Conn) Tick() (quiet, stuck int) {
 	return int(t.quiet.Add(1)), int(waited)
 }
 
-// Close sends a close frame, waits a few seconds for the peer's, and closes the connection.
+// Close lets the write in progress finish, which only Abort cuts short. It then sends a close frame,
+// unless the library has sent one, waits a few seconds for the peer's, and closes the connection.
 func (c *Conn) Close(code Status, reason string) {
+	c.Cork()
+	_ = c.Uncork()
 	c.stopAwaiting()
 	_ = c.ws.Close(code, reason)
 }
@@ -147,7 +152,7 @@ func (c *Conn) stopAwaiting() {
 	c.awaiting.Unlock()
 }
 
-// CloseNow closes the connection without a close frame of its own.
+// CloseNow is like Close, but sends no close frame of its own and waits for none.
 func (c *Conn) CloseNow() { _ = c.ws.CloseNow() }
 
 // Abort makes each read and write fail, now and later. Unlike closing a TLS connection, it cannot block.

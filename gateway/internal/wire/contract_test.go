@@ -141,7 +141,7 @@ func TestTheLibraryReadsOnAfterADeadlineThatOnlyWeMet(t *testing.T) {
 }
 
 func TestTheLibraryWritesACloseFrameForATooLargeMessageAndLeavesClosingToUs(t *testing.T) {
-	ws, u := acceptBare(t, masked(textFrame, "four"), masked(textFrame, "fives"))
+	ws, u := acceptBare(t, masked(textFrame, "four"), masked(textFrame, "too long"), masked(closeFrame, "\x03\xf1"))
 	ws.SetReadLimit(4)
 	_, _, err := ws.Read(t.Context())
 	require.NoError(t, err)
@@ -152,7 +152,8 @@ func TestTheLibraryWritesACloseFrameForATooLargeMessageAndLeavesClosingToUs(t *t
 	require.False(t, u.closed)
 
 	writes := slices.Clone(u.writes)
-	require.NoError(t, ws.CloseNow())
-	require.Equal(t, writes, u.writes)
+	require.NoError(t, ws.Close(StatusMessageTooBig, ""))
+	require.Equal(t, writes, u.writes, "Close sends no second close frame")
+	require.Zero(t, u.in.Buffered(), "but it reads on to the peer's")
 	require.True(t, u.closed)
 }

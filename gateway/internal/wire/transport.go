@@ -7,7 +7,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 const (
@@ -106,9 +105,9 @@ func (t *transport) send(data []byte) error {
 	return nil
 }
 
-// Close first sends what has been gathered, which may end with a close frame.
+// Close first sends what has been gathered, which may end with a close frame. A slow peer
+// has as long for that as for any other write.
 func (t *transport) Close() error {
-	_ = t.SetWriteDeadline(time.Now().Add(time.Second))
 	t.cork()
 	_ = t.uncork()
 	return t.Conn.Close()

@@ -1,4 +1,4 @@
-package testkit
+package gatewaytest
 
 import (
 	"bufio"
@@ -21,12 +21,6 @@ type Stream struct {
 
 // Message is one server-sent event, or a comment.
 type Message struct{ ID, Event, Data, Comment string }
-
-// Stream opens an SSE stream, which must be granted.
-func (s *Server) Stream(path string, headers ...string) *Stream {
-	s.t.Helper()
-	return NewStream(s.t, s.request(http.MethodGet, path, "", headers)) //nolint:bodyclose // closed with the test
-}
 
 // NewStream reads a response as an SSE stream, and closes it with the test.
 func NewStream(t testing.TB, resp *http.Response) *Stream {

@@ -1,15 +1,20 @@
-package testkit
+// Package gatewaytest has plain clients for tests, which read only when they are asked to.
+package gatewaytest
 
 import (
 	"context"
 	"encoding/json"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/coder/websocket"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/stretchr/testify/require"
 )
+
+// patience is how long a test waits for something that must happen.
+const patience = 60 * time.Second
 
 // Frame is any frame that a server sends.
 type Frame struct {
@@ -20,7 +25,7 @@ type Frame struct {
 	Raw string `json:"-"`
 }
 
-// Socket is a plain WebSocket client, which reads only when a test asks it to.
+// Socket is a plain WebSocket client.
 type Socket struct {
 	*websocket.Conn
 	Hello protocol.Hello
@@ -31,16 +36,10 @@ type Socket struct {
 	t testing.TB
 }
 
-// Dial opens a socket and reads its hello. Headers are given as name, value, name, value.
-func (s *Server) Dial(headers ...string) *Socket {
-	s.t.Helper()
-	return Dial(s.t, s.URL+"/ws", &websocket.DialOptions{HTTPHeader: header(headers)})
-}
-
-// Dial is like [Server.Dial], for any URL.
+// Dial opens a socket that is closed with the test, and reads its hello.
 func Dial(t testing.TB, url string, opts *websocket.DialOptions) *Socket {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	conn, _, err := websocket.Dial(ctx, url, opts) //nolint:bodyclose // the library owns the body
 	require.NoError(t, err)
@@ -64,7 +63,7 @@ func (c *Socket) Send(frame any) {
 // Receive reads one frame, or gives the reason why the socket closed.
 func (c *Socket) Receive() (Frame, error) {
 	c.t.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	_, data, err := c.Read(ctx)
 	if err != nil {
