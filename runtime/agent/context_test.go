@@ -10,7 +10,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 )
 
-func padded(i int) string { return fmt.Sprintf("<%d>%s", i, strings.Repeat(".", 400)) }
+func padded(i int) string { return fmt.Sprintf("(%d)%s", i, strings.Repeat(".", 400)) }
 
 // prompts lists which of the first n padded prompts a request holds.
 func prompts(request string, n int) (held []int) {
@@ -30,8 +30,8 @@ func TestOldRunsAreLeftOutWhole(t *testing.T) {
 		for i := range 6 {
 			equal(t, "ending", s.ask(padded(i)).ending(), "completed stop")
 		}
-		equal(t, "prompts", fmt.Sprint(prompts(s.request(-1).Raw, 6)), "[3 4 5]")
-		equal(t, "replies", strings.Count(s.request(-1).Raw, "Looking."), 3)
+		equal(t, "prompts", fmt.Sprint(prompts(s.request(-1).Raw, 6)), "[4 5]")
+		equal(t, "replies", strings.Count(s.request(-1).Raw, "Looking."), 2)
 	})
 }
 
@@ -71,7 +71,7 @@ func TestHugeToolOutputIsCutToFit(t *testing.T) {
 			if len(request) < 8000 || len(request) > 16_000 {
 				t.Errorf("a request for 4,000 tokens has %d bytes", len(request))
 			}
-			contains(t, request, "output was cut")
+			contains(t, request, "was cut")
 			contains(t, request, `{\"small\":1}`)
 		}
 	})
@@ -87,7 +87,7 @@ func TestOneLongRunLosesItsOldestSteps(t *testing.T) {
 			x.send(a.spell(r)...)
 		}).session("a")
 		equal(t, "calls", len(s.ask("the task").of(protocol.ToolResult)), 8)
-		equal(t, "steps", fmt.Sprint(prompts(s.request(-1).Raw, 8)), "[5 6 7]")
+		equal(t, "steps", fmt.Sprint(prompts(s.request(-1).Raw, 8)), "[6 7]")
 		contains(t, s.request(-1).Raw, "the task")
 	})
 }

@@ -60,7 +60,7 @@ func anthropicAPI() api {
 
 func eachAPI(t *testing.T, test func(*testing.T, api)) {
 	t.Parallel()
-	for _, a := range []api{openaiAPI(), anthropicAPI()} {
+	for _, a := range []api{openaiAPI(), anthropicAPI(), responsesAPI()} {
 		t.Run(a.name, func(t *testing.T) {
 			t.Parallel()
 			test(t, a)

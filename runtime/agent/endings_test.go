@@ -1,6 +1,7 @@
 package agent_test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -10,6 +11,11 @@ import (
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 )
+
+// routed is a provider's error as OpenRouter passes it on.
+func routed(raw string) string {
+	return `{"error":{"message":"Provider returned error","code":400,"metadata":{"raw":` + quote(raw) + `}}}`
+}
 
 func TestFailuresAreNamedAndRetriedOnlyIfTheyMayPass(t *testing.T) {
 	eachAPI(t, func(t *testing.T, a api) {
@@ -23,36 +29,53 @@ func TestFailuresAreNamedAndRetriedOnlyIfTheyMayPass(t *testing.T) {
 		}
 		begun := a.spell(reply{text: "Half"})[:3]
 		for name, c := range map[string]struct {
-			answer        func(exchange)
-			code, message string
-			requests      int
+			answer func(exchange)
+			// message is for users, and detail for the log alone.
+			code, message, detail string
+			requests              int
 		}{
-			"refused key":   {status(401, `{"error":{"message":"Wrong key sk-te…789"}}`), "upstream_unauthorized", "key is missing or was refused", 1},
-			"forbidden":     {status(403, `{"error":{"message":"Key sk-te*****789 is for another region"}}`), "upstream_unauthorized", "another region", 1},
-			"unknown model": {status(404, `{"error":"model 'm' not found"}`), "upstream_error", "model 'm' not found", 1},
-			"bad request":   {status(400, `{"detail":"no `+testKey+` here"}`), "upstream_error", "no [redacted] here", 1},
-			"redirect":      {status(307, "", "Location", "/v2?key=sk-test-query"), "upstream_error", "/v2", 1},
-			"rate limit":    {status(429, "slow down", "Retry-After", "0.001"), "upstream_rate_limited", "slow down", 3},
-			"long wait":     {status(429, "", "Retry-After", "3600"), "upstream_rate_limited", "1h0m0s", 1},
-			"no credit":     {status(429, `{"error":{"code":"insufficient_quota","message":"Pay"}}`), "upstream_rate_limited", "Pay", 1},
-			"proxy error":   {status(502, "<html>"+strings.Repeat("x", 1<<20)), "upstream_error", "502 Bad Gateway", 3},
-			"a web page":    {status(200, "<!doctype html><p>Welcome"), "upstream_error", "not with a stream", 1},
-			"error as 200":  {status(200, a.overloaded), "upstream_error", "Overloaded", 3},
-			"empty 200":     {status(200, ""), "upstream_incomplete", "ended early", 3},
-			"error event":   {func(x exchange) { x.send(append(begun[:3:3], a.overloaded)...) }, "upstream_error", "Overloaded, key [redacted]", 3},
-			"only [DONE]":   {func(x exchange) { x.send(append(begun[:3:3], "[DONE]")...) }, "upstream_incomplete", "finish reason", 3},
-			"deep nesting":  {func(x exchange) { x.write(stream(strings.Repeat("[", 20_000) + strings.Repeat("]", 20_000))) }, "upstream_incomplete", "not JSON", 3},
-			"huge prompt":   {status(400, a.tooLong), "context_too_long", "8192", 1},
+			"refused key":   {status(401, `{"error":{"message":"Wrong key sk-te…789"}}`), "upstream_unauthorized", "did not accept this server's key", "Check the key", 1},
+			"forbidden":     {status(403, `{"error":{"message":"Key sk-te*****789 is for another region"}}`), "upstream_unauthorized", "another region", "403 Forbidden", 1},
+			"unknown model": {status(404, `{"error":"no such thing"}`), "upstream_error", `the model "m". It said: no such thing`, "Check the agent's URL", 1},
+			"bad request":   {status(400, `{"detail":"no `+testKey+` at http://10.0.0.7/x or db:5432"}`), "upstream_error", "no [redacted] at […] or […]", "10.0.0.7", 1},
+			"bad parameter": {status(400, `{"error":{"message":"Not here.","param":"top_p","type":"invalid_request_error"}}`), "upstream_error", "Not here.", "400 Bad", 1},
+			"routed":        {status(400, routed(`{"error":{"message":"The real cause"}}`)), "upstream_error", "It said: The real cause", "400 Bad", 1},
+			"routed text":   {status(400, routed(`The real cause`)), "upstream_error", "It said: The real cause", "400 Bad", 1},
+			"redirect":      {status(307, "", "Location", "/v2?key=sk-test-query"), "upstream_error", "not set up", "/v2", 1},
+			"rate limit":    {status(429, "slow down", "Retry-After", "0.001"), "upstream_rate_limited", "too many requests", "slow down", 3},
+			"long wait":     {status(429, "", "Retry-After", "3600"), "upstream_rate_limited", "1h0m0s", "429", 1},
+			"wait in ms":    {status(429, "", "Retry-After-Ms", "120000"), "upstream_rate_limited", "2m0s", "429", 1},
+			"wait in body":  {status(429, `[{"error":{"code":429,"details":[{"@type":"x"},{"retryDelay":"180s"}]}}]`), "upstream_rate_limited", "3m0s", "429", 1},
+			"no credit":     {status(429, `{"error":{"code":"insufficient_quota","type":"insufficient_quota","message":"Pay"}}`), "upstream_rate_limited", "quota", "Pay", 1},
+			"a crash":       {status(500, `Traceback: quoting the user's question`), "upstream_error", "failed; try again", "Traceback: quoting [prompt]", 3},
+			"proxy error":   {status(502, "<html>"+strings.Repeat("x", 1<<20)), "upstream_error", "failed; try again", "502 Bad Gateway", 3},
+			"a web page":    {status(200, "<!doctype html><p>Welcome"), "upstream_error", "not set up", "not with a stream", 1},
+			"error as 200":  {status(200, a.overloaded), "upstream_error", "failed; try again", "Overloaded", 3},
+			"empty 200":     {status(200, ""), "upstream_incomplete", "broke off", "ended early", 3},
+			"error event":   {func(x exchange) { x.send(append(begun[:3:3], a.overloaded)...) }, "upstream_error", "failed; try again", "Overloaded, key [redacted]", 3},
+			"only [DONE]":   {func(x exchange) { x.send(append(begun[:3:3], "[DONE]")...) }, "upstream_incomplete", "broke off", "finish reason", 3},
+			"deep nesting":  {func(x exchange) { x.write(stream(strings.Repeat("[", 20_000) + strings.Repeat("]", 20_000))) }, "upstream_incomplete", "broke off", "not JSON", 3},
+			"huge prompt":   {status(400, a.tooLong), "context_too_long", "8192", "400 Bad", 1},
+			"reset": {func(x exchange) {
+				x.send(begun...)
+				x.write("data: {")
+				panic(http.ErrAbortHandler)
+			}, "upstream_incomplete", "broke off", "incomplete", 3},
 		} {
 			w := start(t, a, agent.Config{Attempts: 3, URL: "MOCK/v1?key=sk-test-query"}, c.answer)
-			got := w.session("a").ask("hi")
-			requests, _ := w.seen()
+			got := w.session("a").ask("the user's question")
 			equal(t, name, got.ending(), "failed "+c.code)
-			equal(t, name+": requests", len(requests), c.requests)
+			equal(t, name+": requests", w.count(), c.requests)
 			equal(t, name+": usage events", len(got.of(protocol.RunUsage)), c.requests)
+			equal(t, name+": waits", got.list(protocol.RunRetrying, func(d protocol.Data) string { return fmt.Sprint(d.Attempt, " ", d.Code) }),
+				map[int]string{3: "2 " + c.code + "; 3 " + c.code}[c.requests])
 			contains(t, got.message(), c.message)
-			if strings.Contains(got.message(), "sk-te") || len(got.message()) > 1100 {
-				t.Errorf("%s: the message shows a key, or is too long: %s", name, got.message())
+			contains(t, w.logged(), c.detail)
+			if strings.Contains(got.message(), c.detail) || strings.Contains(got.message(), "127.0.0.1") || len(got.message()) > 1100 {
+				t.Errorf("%s: users read what is meant for the log: %s", name, got.message())
+			}
+			if strings.Contains(got.message()+w.logged(), "sk-te") {
+				t.Errorf("%s: a key is shown: %s\n%s", name, got.message(), w.logged())
 			}
 		}
 	})
@@ -77,6 +100,49 @@ func TestRetrySupersedesTextThatWasShown(t *testing.T) {
 		s.ask("again")
 		equal(t, "replies in the history", strings.Count(s.request(-1).Raw, "Hel"), 1)
 	})
+}
+
+func TestUsersHearOfAWaitWhileItLasts(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		s := start(t, a, agent.Config{}, func(x exchange) {
+			x.Header().Set("Retry-After", "50")
+			x.refuse(http.StatusTooManyRequests, `{"error":{"type":"rate_limit_error"}}`)
+		}).session("a")
+		before := time.Now().UnixMilli()
+		s.prompt("hi")
+		wait := s.until(1, protocol.RunRetrying).of(protocol.RunRetrying)[0]
+		if wait.RunID != "r1" || wait.RetryAt < before+50_000 || wait.RetryAt > time.Now().UnixMilli()+50_000 {
+			t.Errorf("a wait of 50 s from %d is announced as %+v", before, wait)
+		}
+		equal(t, "ending", s.cancel().ending(), "cancelled")
+	})
+}
+
+func TestAFailedRunCarriesTheProvidersCode(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		got := start(t, a, agent.Config{}, func(x exchange) {
+			x.refuse(http.StatusBadRequest, `{"error":{"type":"invalid_request_error","code":"org_on_hold","details":{"error_code":"org_on_hold"}}}`)
+		}).session("a").ask("hi")
+		equal(t, "reason", got.of(protocol.RunFailed)[0].Reason, "org_on_hold")
+	})
+}
+
+func TestAReplyWithoutABoundIsStopped(t *testing.T) {
+	t.Parallel()
+	megabyte := strings.Repeat("x", 1<<20)
+	for want, piece := range map[string]string{
+		"one event": "data: " + megabyte + "\n",
+		"arguments": stream(delta(`"tool_calls":[{"index":0,"id":"a","function":{"name":"echo","arguments":"` + megabyte + `"}}]`)),
+	} {
+		w := start(t, openaiAPI(), agent.Config{}, func(x exchange) {
+			for i := 0; i < 100 && x.request.Context().Err() == nil; i++ {
+				x.write(piece)
+			}
+		})
+		got := w.session("a").ask("hi")
+		contains(t, got.String(), "failed upstream_error | The AI service sent more than 16 MiB of "+want)
+		equal(t, "requests", w.count(), 1)
+	}
 }
 
 func TestIdleTimeoutIgnoresKeepAlives(t *testing.T) {
@@ -108,11 +174,13 @@ func TestServerThatIsNotThereIsNamed(t *testing.T) {
 	eachAPI(t, func(t *testing.T, a api) {
 		plain := httptest.NewServer(http.NotFoundHandler())
 		host := plain.Listener.Addr().String()
-		got := start(t, a, agent.Config{URL: "https://" + host + "/v1?key=sk-test-query"}, nil).session("a").ask("hi")
+		w := start(t, a, agent.Config{URL: "https://" + host + "/v1?key=sk-test-query"}, nil)
+		got := w.session("a").ask("hi")
 		plain.Close()
 		equal(t, "ending", got.ending(), "failed upstream_unreachable")
-		contains(t, got.message(), "Cannot reach "+host)
-		equal(t, "shows the query", strings.Contains(got.message(), "sk-test"), false)
+		equal(t, "message", got.message(), "The AI service cannot be reached.")
+		contains(t, w.logged(), "Cannot reach "+host)
+		equal(t, "shows the query", strings.Contains(w.logged(), "sk-test"), false)
 	})
 }
 
@@ -142,7 +210,8 @@ func TestBadSettingsAreRefusedWithoutShowingThem(t *testing.T) {
 			"name of a model":  {URL: url},
 			"line break":       {URL: url, Model: "m", Key: "secret\nsecret"},
 			"JSON object":      {URL: url, Model: "m", Params: []byte("[1]")},
-			`"messages"`:       {URL: url, Model: "m", Params: []byte(`{"messages":[]}`)},
+			`"stream"`:         {URL: url, Model: "m", Params: []byte(`{"stream":false}`)},
+			"a list of tools":  {URL: url, Model: "m", Params: []byte(`{"tools":{}}`)},
 		} {
 			if _, err := a.new(cfg); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "secret") {
 				t.Errorf("got %v, want %s", err, want)
@@ -155,7 +224,8 @@ func TestASecretInThePathOfTheURLIsNotShown(t *testing.T) {
 	eachAPI(t, func(t *testing.T, a api) {
 		const hook = "/webhook/6f1c0a52-93d7-4a0e-b1de-07c4e5d3a9f8"
 		a.path = hook + a.path
-		got := start(t, a, agent.Config{URL: "MOCK" + hook + "/v1"}, func(x exchange) { x.refuse(http.StatusNotFound, "") }).session("a").ask("hi")
-		contains(t, got.message(), "/webhook/[redacted]/v1/")
+		w := start(t, a, agent.Config{URL: "MOCK" + hook + "/v1"}, func(x exchange) { x.refuse(http.StatusNotFound, "") })
+		w.session("a").ask("hi")
+		contains(t, w.logged(), "/webhook/[redacted]/v1/")
 	})
 }

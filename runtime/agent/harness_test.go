@@ -21,6 +21,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/holdfast-gateway/holdfast/runtime/logcheck"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
+	"github.com/rs/zerolog"
 	"github.com/tidwall/gjson"
 	"go.uber.org/goleak"
 )
@@ -61,8 +62,21 @@ func (x exchange) refuse(status int, body string) {
 
 func (x exchange) hang() { <-x.request.Context().Done() }
 
+// turns gives a request's conversation, in any API.
+func turns(request gjson.Result) []gjson.Result {
+	return append(request.Get("messages").Array(), request.Get("input").Array()...)
+}
+
 // last gives the JSON of the request's last message.
-func (x exchange) last() string { return x.body.Get("messages|@reverse|0").Raw }
+func (x exchange) last() string {
+	all := turns(x.body)
+	return all[len(all)-1].Raw
+}
+
+// afterTool reports whether the request ends with a tool's result.
+func (x exchange) afterTool() bool {
+	return strings.Contains(x.last(), `"tool`) || strings.Contains(x.last(), "function_call_output")
+}
 
 // world is a runtime whose agent calls a strict mock.
 type world struct {
@@ -77,6 +91,27 @@ type world struct {
 	requests []gjson.Result
 	// ran holds the arguments of each tool that ran.
 	ran []string
+	log strings.Builder
+}
+
+// Write takes the agent's log.
+func (w *world) Write(line []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.Write(line)
+}
+
+func (w *world) logged() string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.log.String()
+}
+
+// count gives the number of requests so far.
+func (w *world) count() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.requests)
 }
 
 func start(t testing.TB, a api, cfg agent.Config, answer func(exchange)) *world {
@@ -103,6 +138,7 @@ func start(t testing.TB, a api, cfg agent.Config, answer func(exchange)) *world 
 	t.Cleanup(server.Close)
 	cfg.URL = strings.Replace(cmp.Or(cfg.URL, "MOCK/v1"), "MOCK", server.URL, 1)
 	cfg.Key, cfg.Model, cfg.RetryDelay, cfg.Transport = testKey, "m", time.Millisecond, server.Client().Transport
+	cfg.Log = zerolog.New(w)
 	var err error
 	if w.cfg.Agent, err = a.new(cfg); err != nil {
 		t.Fatal(err)

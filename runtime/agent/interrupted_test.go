@@ -22,7 +22,7 @@ func busyReply() reply {
 // shownBy gives the length of the reasoning and text in some events of busyReply.
 func shownBy(events []string) (n int) {
 	for _, event := range events {
-		for _, path := range []string{"choices.0.delta.content", "choices.0.delta.reasoning_content", "delta.text", "delta.thinking"} {
+		for _, path := range []string{"choices.0.delta.content", "choices.0.delta.reasoning_content", "delta.text", "delta.thinking", "delta"} {
 			n += len(gjson.Get(event, path).Str)
 		}
 	}
@@ -41,18 +41,16 @@ func TestConversationGoesOnAfterAnInterruptionAtAnyPoint(t *testing.T) {
 func interruptEverywhere(t *testing.T, a api, how string) {
 	events := a.spell(busyReply())
 	whole := len(events)
-	if a.name == "openai" {
-		whole -= 2 // The finish reason completes the reply.
-	}
+	whole -= map[string]int{"openai": 2, "anthropic": 1}[a.name] // The finish reason completes the reply.
 	var healed atomic.Bool
 	var tried sync.Map
 	w := start(t, a, agent.Config{Attempts: 2}, func(x exchange) {
 		var point int
-		_, after, _ := strings.Cut(x.body.Get("messages.0").Raw, "point ")
+		_, after, _ := strings.Cut(turns(x.body)[0].Raw, "point ")
 		_, _ = fmt.Sscanf(after, "%d", &point)
 		_, again := tried.LoadOrStore(point, true)
 		switch {
-		case strings.Contains(x.last(), `"tool`):
+		case x.afterTool():
 			x.send(a.spell(reply{text: "Done."})...)
 		case healed.Load() || again && how == "cut once":
 			x.send(events...)

@@ -40,7 +40,7 @@ func (p *proxy) Step(ctx context.Context, turn *runtime.Turn) error {
 		r := newReader(turn, past)
 		err := p.endpoint.Stream(ctx, func(ctx context.Context) (*http.Response, error) { return p.post(ctx, turn.User, body) }, turn.Pace, r.read)
 		if fault, ok := errors.AsType[*upstream.Fault](err); ok && !fault.Unsent {
-			fault.Passing = false // The upstream may have run a tool.
+			fault.Retryable = false // The upstream may have run a tool.
 			r.flush()
 		}
 		return err

@@ -36,10 +36,10 @@ func (r *reader) tool(v *voice, kind string, event gjson.Result) {
 			r.endChunked()
 			r.chunked = r.startCall(v, id, event.Get("toolCallName").Str, event.Get("parentMessageId").Str)
 		}
-		r.chunked.args.AddArgs(event.Get("delta"))
+		r.chunked.args.Add(event.Get("delta"))
 	case "TOOL_CALL_ARGS":
 		if c != nil {
-			c.args.AddArgs(event.Get("delta"))
+			c.args.Add(event.Get("delta"))
 		}
 	case "TOOL_CALL_END":
 		if c != nil && !r.ours(c) {

@@ -45,7 +45,7 @@ func newReader(turn *runtime.Turn, past *past) *reader {
 	}
 }
 
-func (r *reader) read(event gjson.Result) (upstream.Sign, error) {
+func (r *reader) read(event gjson.Result) (upstream.StreamState, error) {
 	kind := event.Get("type").Str
 	if kind == "RAW" {
 		return upstream.Progress, nil

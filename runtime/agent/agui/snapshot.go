@@ -34,7 +34,7 @@ func (r *reader) addSnapshot() {
 				callID, name, args := c.Get("id").Str, c.Get("function.name").Str, c.Get("function.arguments")
 				if results[callID] = known.takeCall(callID, name, args.String()); results[callID] == "" {
 					results[callID] = callID
-					r.startCall(v, callID, name, id).args.AddArgs(args)
+					r.startCall(v, callID, name, id).args.Add(args)
 				}
 			}
 		case "tool":

@@ -2,6 +2,8 @@ package anthropic
 
 import (
 	"cmp"
+	"encoding/json"
+	"errors"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/chat"
@@ -9,100 +11,143 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// reader reads the events of one reply.
+// reader reads the events of one reply, through each request that it takes after a pause.
 type reader struct {
-	reply   *chat.Reply
-	blocks  []*openBlock
+	endpoint *upstream.Endpoint
+	reply    *chat.Reply
+	blocks   []*openBlock
+	// byIndex holds the blocks of this request.
 	byIndex map[int64]*openBlock
-	started bool
 	// input holds the three parts of the input's count: fresh, written to the cache, and read from it.
 	input [3]int64
+	// hosted holds, for each call that the provider runs itself, the way to log its result.
+	hosted map[string]func(string, error)
 }
 
 type openBlock struct {
 	kind            string
-	text, signature upstream.Buffer
-	// whole is what the block's start held: a call's input, or redacted thinking.
-	whole gjson.Result
-	call  *chat.PendingCall
+	start           gjson.Result
+	text, signature upstream.Buffer // A hosted call's text is its input.
+	call            *chat.PendingCall
 }
 
 func (d *dialect) Reader(reply *chat.Reply) chat.Reader {
-	return &reader{reply: reply, byIndex: map[int64]*openBlock{}}
+	return &reader{endpoint: d.endpoint, reply: reply, byIndex: map[int64]*openBlock{}, hosted: map[string]func(string, error){}}
 }
 
-func (r *reader) Read(event gjson.Result) (upstream.Sign, error) {
-	switch event.Get("type").Str {
+func (r *reader) Read(event gjson.Result) (upstream.StreamState, error) {
+	var kind string
+	var index int64
+	var delta gjson.Result
+	event.ForEach(func(key, value gjson.Result) bool {
+		switch key.Str {
+		case "type":
+			kind = value.Str
+		case "index":
+			index = value.Int()
+		case "delta":
+			delta = value
+		}
+		return true
+	})
+	switch b := r.byIndex[index]; kind {
 	case "content_block_delta":
-		b := r.byIndex[event.Get("index").Int()]
 		if b == nil {
 			return 0, upstream.Incomplete("a block went on that had not begun")
 		}
-		r.add(b, event.Get("delta"))
+		return upstream.Progress, r.add(b, delta)
 	case "content_block_start":
-		return upstream.Progress, r.start(event.Get("index").Int(), event.Get("content_block"))
+		return upstream.Progress, r.start(index, event.Get("content_block"))
 	case "content_block_stop":
+		if b != nil && hostedCall(b.kind) {
+			r.hosted[b.start.Get("id").Str] = r.reply.Hosted(b.start.Get("name").Str, string(b.hostedInput()))
+		}
+		if r.reply.Finish != "" {
+			return upstream.KeepAlive, nil
+		}
 	case "message_start":
-		if r.started && len(r.blocks) > 0 {
+		if len(r.byIndex) > 0 {
 			return 0, upstream.Incomplete("it began again")
 		}
-		r.started = true
 		r.reply.Usage.Model = cmp.Or(event.Get("message.model").Str, r.reply.Usage.Model)
 		r.usage(event.Get("message.usage"))
 	case "message_delta":
-		r.reply.Finish = cmp.Or(finishReason(event.Get("delta.stop_reason").Str), r.reply.Finish)
+		r.reply.Finish = cmp.Or(chat.FinishReason(delta.Get("stop_reason").Str), r.reply.Finish)
 		r.reply.Counted = r.usage(event.Get("usage")) || r.reply.Counted
+		if r.reply.Finish != "" {
+			return upstream.Whole, nil
+		}
 	case "message_stop":
 		r.reply.Finish = cmp.Or(r.reply.Finish, chat.FinishStop)
-		for _, b := range r.blocks {
-			// The start's input is a placeholder, unless no piece followed it.
-			if b.call != nil && b.call.Args.String() == "" && len(b.whole.Map()) > 0 {
-				b.call.Args.AddArgs(b.whole)
-			}
-		}
 		return upstream.Done, nil
-	case "error":
-		return 0, upstream.Reported(event)
 	default:
-		if event.Get("error").IsObject() {
-			return 0, upstream.Reported(event)
+		if kind == "error" || event.Get("error").IsObject() {
+			return 0, r.endpoint.Reported(event)
 		}
 		return upstream.KeepAlive, nil
 	}
 	return upstream.Progress, nil
 }
 
+func hostedCall(kind string) bool   { return strings.HasSuffix(kind, "_tool_use") }
+func hostedResult(kind string) bool { return strings.HasSuffix(kind, "_tool_result") }
+
+// hostedInput is what was streamed, or else what the block's start held.
+func (b *openBlock) hostedInput() json.RawMessage {
+	if input := b.text.String(); upstream.Valid(input) {
+		return json.RawMessage(input)
+	}
+	return json.RawMessage(cmp.Or(b.start.Get("input").Raw, "{}"))
+}
+
 func (r *reader) start(index int64, start gjson.Result) (err error) {
-	b := &openBlock{kind: start.Get("type").Str}
+	b := &openBlock{kind: start.Get("type").Str, start: start}
 	r.blocks, r.byIndex[index] = append(r.blocks, b), b
-	switch b.kind {
-	case "tool_use":
+	if err := r.reply.Hold(len(start.Raw)); err != nil {
+		return err
+	}
+	switch {
+	case b.kind == "tool_use":
 		if b.call, err = r.reply.StartCall(); err != nil {
 			return err
 		}
-		b.call.ID, b.call.Name, b.whole = start.Get("id").Str, start.Get("name").Str, start.Get("input")
-	case "redacted_thinking":
-		b.whole = start.Get("data")
-	default:
-		r.add(b, start)
+		b.call.ID, b.call.Name = start.Get("id").Str, start.Get("name").Str
+		if input := start.Get("input"); len(input.Map()) > 0 {
+			return b.call.AddArgs(input)
+		}
+	case hostedResult(b.kind):
+		if done := r.hosted[start.Get("tool_use_id").Str]; done != nil {
+			done(hostedOutcome(start.Get("content")))
+		}
 	}
-	return nil
+	return r.add(b, start)
 }
 
-func (r *reader) add(b *openBlock, delta gjson.Result) {
-	switch b.kind {
-	case "text":
+// hostedOutcome gives a result without what is encrypted for the provider.
+func hostedOutcome(content gjson.Result) (string, error) {
+	if code := content.Get("error_code").Str; code != "" {
+		return "null", errors.New(code)
+	}
+	if content.Get("0.encrypted_content").Exists() {
+		content = content.Get("#.{title,url}")
+	}
+	return cmp.Or(content.Raw, "null"), nil
+}
+
+func (r *reader) add(b *openBlock, delta gjson.Result) error {
+	switch {
+	case b.kind == "text":
 		piece := delta.Get("text")
 		r.reply.Text(piece)
-		b.text.Add(piece)
-	case "thinking":
+		return r.reply.Hold(len(b.text.Add(piece)))
+	case b.kind == "thinking":
 		piece := delta.Get("thinking")
 		r.reply.Reasoning(piece)
-		b.text.Add(piece)
-		b.signature.Add(delta.Get("signature"))
-	case "tool_use":
-		b.call.Args.AddArgs(delta.Get("partial_json"))
+		return r.reply.Hold(len(b.text.Add(piece)) + len(b.signature.Add(delta.Get("signature"))))
+	case b.call != nil:
+		return b.call.AddArgs(delta.Get("partial_json"))
 	}
+	return r.reply.Hold(len(b.text.Add(delta.Get("partial_json"))))
 }
 
 // usage takes the counts that an event has. Each is a total so far.
@@ -110,42 +155,39 @@ func (r *reader) usage(usage gjson.Result) bool {
 	for i, field := range [...]string{"input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"} {
 		r.input[i] = cmp.Or(usage.Get(field).Int(), r.input[i])
 	}
-	r.reply.Usage.InputTokens = r.input[0] + r.input[1] + r.input[2]
-	output := usage.Get("output_tokens")
-	r.reply.Usage.OutputTokens = cmp.Or(output.Int(), r.reply.Usage.OutputTokens)
+	u, output := &r.reply.Usage, usage.Get("output_tokens")
+	u.InputTokens, u.CacheWriteTokens, u.CachedTokens = r.input[0]+r.input[1]+r.input[2], r.input[1], r.input[2]
+	u.OutputTokens = cmp.Or(output.Int(), u.OutputTokens)
+	u.ReasoningTokens = cmp.Or(usage.Get("output_tokens_details.thinking_tokens").Int(), u.ReasoningTokens)
 	return output.Type == gjson.Number
 }
 
-func finishReason(stopReason string) string {
-	switch stopReason {
-	case "end_turn", "stop_sequence", "tool_use":
-		return chat.FinishStop
-	case "max_tokens", "model_context_window_exceeded":
-		return chat.FinishLength
-	case "refusal":
-		return chat.FinishFiltered
-	}
-	return stopReason
-}
-
-// Private gives the reply's blocks if any is signed. Thinking without a signature is left out.
-func (r *reader) Private() any {
-	var layout []block
-	var signed bool
+// Private ends a request, and gives the reply's blocks if they hold more than its text and its calls.
+// Thinking without a signature is left out.
+func (r *reader) Private() chat.Private {
+	clear(r.byIndex)
+	r.input = [3]int64{}
+	var layout []any
+	needed := r.reply.Finish == chat.FinishPaused
 	for _, b := range r.blocks {
 		switch text := b.text.String(); {
 		case b.kind == "text" && strings.TrimSpace(text) != "":
-			layout = append(layout, block{Type: b.kind, Text: text})
+			layout = append(layout, keptBlock{Type: b.kind, Text: text})
 		case b.kind == "tool_use":
-			layout = append(layout, block{Type: b.kind})
+			layout = append(layout, keptBlock{Type: b.kind})
 		case b.kind == "thinking" && b.signature.String() != "":
-			layout, signed = append(layout, block{Type: b.kind, Thinking: &text, Signature: b.signature.String()}), true
-		case b.kind == "redacted_thinking":
-			layout, signed = append(layout, block{Type: b.kind, Data: b.whole.Str}), true
+			layout, needed = append(layout, keptBlock{Type: b.kind, Thinking: &text, Signature: b.signature.String()}), true
+		case hostedCall(b.kind):
+			fields := map[string]json.RawMessage{}
+			_ = json.Unmarshal([]byte(b.start.Raw), &fields) // It is an object, since it has a type.
+			fields["input"] = b.hostedInput()
+			layout, needed = append(layout, fields), true
+		case b.kind == "redacted_thinking", hostedResult(b.kind):
+			layout, needed = append(layout, json.RawMessage(b.start.Raw)), true
 		}
 	}
-	if !signed {
-		return nil
+	if !needed {
+		return chat.Private{}
 	}
-	return layout
+	return chat.Private{Data: layout, Bound: true}
 }

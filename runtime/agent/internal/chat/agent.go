@@ -1,35 +1,44 @@
-// Package chat is the agent behind both model APIs. A [Dialect] only says how a
+// Package chat is the agent behind all model APIs. A [Dialect] only says how a
 // conversation is spelled, and how a reply is read.
 package chat
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
-	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
+	"github.com/rs/zerolog"
 	"github.com/tidwall/gjson"
 )
 
 // Dialect is one model API.
 type Dialect interface {
-	// Request gives the fields of a request's body.
-	Request(messages []Message, tools []runtime.Tool) map[string]any
-	// Send posts a body once, and returns when the reply's headers have come.
-	Send(ctx context.Context, body []byte) (*http.Response, error)
+	// Send posts a request once, and returns when the reply's headers have come.
+	Send(ctx context.Context, request Request) (*http.Response, error)
 	// Reader starts on one reply.
 	Reader(reply *Reply) Reader
+	// CheckTool says why the API cannot take a tool after that many others, or gives nil.
+	CheckTool(tool runtime.Tool, others int) error
+}
+
+// Request is what a model is asked. Its tools have passed [history.Schema] and CheckTool.
+type Request struct {
+	System   string
+	Messages []Message
+	Tools    []runtime.Tool
 }
 
 // Reader folds the events of one reply into a [Reply].
 type Reader interface {
-	Read(event gjson.Result) (upstream.Sign, error)
-	// Private gives what the provider wants back with this reply, or nil.
-	Private() any
+	Read(event gjson.Result) (upstream.StreamState, error)
+	// Private gives what the provider wants back with this reply.
+	Private() Private
 }
 
 // Agent is a [runtime.Agent] that makes one model call in each step.
@@ -38,6 +47,8 @@ type Agent struct {
 	dialect  Dialect
 	// author marks private data, which only the model that wrote it accepts.
 	author string
+	// rareLog is for what would repeat at each step.
+	rareLog zerolog.Logger
 }
 
 // New makes the agent for the API with that name.
@@ -45,87 +56,48 @@ func New(name string, endpoint *upstream.Endpoint, dialect Dialect) (runtime.Age
 	if strings.TrimSpace(endpoint.Model) == "" {
 		return nil, errors.New("the " + name + " agent needs the name of a model")
 	}
-	return &Agent{endpoint: endpoint, dialect: dialect, author: name + "/" + endpoint.Model}, nil
+	return &Agent{endpoint: endpoint, dialect: dialect, author: name + "/" + endpoint.Model, rareLog: endpoint.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}, nil
+}
+
+// CheckTools names the tools that the API cannot take.
+func (a *Agent) CheckTools(tools []runtime.Tool) error {
+	_, err := a.offer(tools)
+	return err
+}
+
+// offer gives the tools that the API can take, in its form, and names the others in the error.
+func (a *Agent) offer(tools []runtime.Tool) (offered []runtime.Tool, err error) {
+	var names []string
+	for _, tool := range tools {
+		tool.Schema = history.Schema(tool)
+		refused := a.dialect.CheckTool(tool, len(offered))
+		if tool.Name != history.ToolName(tool.Name) {
+			refused = fmt.Errorf("a name holds up to %d of A-Z a-z 0-9 _ -", history.NameBytes)
+		}
+		switch {
+		case refused == nil:
+			offered = append(offered, tool)
+		case err == nil:
+			err = fmt.Errorf("the model's API cannot take the tool %q: %w", tool.Name, refused)
+		default:
+			names = append(names, tool.Name)
+		}
+	}
+	if names != nil {
+		err = fmt.Errorf("%w; nor can it take %q", err, names)
+	}
+	return offered, err
 }
 
 // Step implements [runtime.Agent].
 func (a *Agent) Step(ctx context.Context, turn *runtime.Turn) error {
-	s := step{Agent: a, turn: turn, overhead: history.Overhead(a.endpoint.System, turn.Tools)}
-	var err error
-	if s.runs, err = history.Load(turn.History(ctx), a.endpoint.ContextTokens-s.overhead); err != nil {
+	tools, err := a.offer(turn.Tools)
+	if err != nil { // They came after the start, and must not fail each prompt.
+		a.rareLog.Error().Err(err).Msg("tools are not offered to the model")
+	}
+	s := step{Agent: a, turn: turn, system: history.System(a.endpoint.System, tools), tools: tools, overhead: history.Overhead(a.endpoint.System, tools)}
+	if err := s.load(ctx); err != nil {
 		return err
 	}
-	if s.budget = a.learnedBudget(s.runs); s.budget > 0 {
-		s.runs = s.runs.Fit(s.budget)
-	}
-	return a.endpoint.Retry(ctx, turn, func() error {
-		for {
-			err := s.attempt(ctx)
-			if fault, ok := errors.AsType[*upstream.Fault](err); !ok || !s.adapt(fault) {
-				return err
-			}
-			turn.Retry()
-		}
-	})
-}
-
-// step is what the attempts of one step share.
-type step struct {
-	*Agent
-	turn     *runtime.Turn
-	runs     history.Runs
-	overhead int
-	// budget is 0 until the provider has shown that it takes less than was configured.
-	budget int
-	// unsigned leaves out the private data of earlier replies.
-	unsigned bool
-}
-
-func (s *step) attempt(ctx context.Context) error {
-	request := s.dialect.Request(conversation(s.runs, s.author, s.unsigned), s.turn.Tools)
-	body := upstream.Marshal(s.endpoint.WithParams(request))
-	reply := &Reply{turn: s.turn, Usage: protocol.Usage{Model: s.endpoint.Model}}
-	reader := s.dialect.Reader(reply)
-
-	s.turn.StartUsage(s.endpoint.Model, int64(s.overhead+s.runs.Tokens()))
-	err := s.endpoint.Stream(ctx, func(ctx context.Context) (*http.Response, error) { return s.dialect.Send(ctx, body) }, s.turn.Pace, reader.Read)
-	// A refusal costs nothing. In each other case without a count, the runtime estimates.
-	if fault, _ := errors.AsType[*upstream.Fault](err); reply.Counted || fault != nil && fault.Refused {
-		s.turn.Usage(reply.Usage)
-	}
-	if err != nil {
-		return err
-	}
-	reply.end()
-	kept := keptStep{Author: s.author}
-	if s.budget > 0 {
-		kept.Budget, kept.Configured = s.budget, s.endpoint.ContextTokens
-	}
-	if private := reader.Private(); private != nil {
-		kept.Private = upstream.Marshal(private)
-	}
-	s.turn.Keep(upstream.Marshal(kept))
-	return nil
-}
-
-// adapt changes the request after the provider has refused its history, and
-// reports whether there was anything left to change.
-func (s *step) adapt(fault *upstream.Fault) bool {
-	switch {
-	case fault.Code == upstream.CodeTooLong:
-		size := s.runs.Tokens()
-		s.budget = size * 2 / 3
-		s.runs = s.runs.Fit(s.budget)
-		return s.runs.Tokens() < size
-	// A signature that is no longer honoured would otherwise end the conversation for good.
-	case fault.Code == upstream.CodeError && !fault.Passing && !s.unsigned && strings.Contains(fault.Message, "signature"):
-		s.unsigned = true
-		return true
-	// So would an earlier prompt that the provider's filter refuses each time that it sees it.
-	case fault.Code == upstream.CodeError && !fault.Passing && fault.Refused:
-		before := len(s.runs)
-		s.runs = s.runs.WithoutUnanswered()
-		return len(s.runs) < before
-	}
-	return false
+	return a.endpoint.Retry(ctx, turn, func() error { return s.attempt(ctx) })
 }

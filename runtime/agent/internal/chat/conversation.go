@@ -1,14 +1,19 @@
 package chat
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/base32"
 	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
+	"github.com/tidwall/gjson"
 )
 
 // Message is one turn of a conversation that a strict provider accepts: the first is
@@ -17,8 +22,9 @@ type Message struct {
 	FromUser        bool
 	Text, Reasoning string
 	Calls           []Call
-	// Private is what [Reader.Private] gave, if this model wrote the message and finished it.
-	Private json.RawMessage
+	// Private is the Data of [Reader.Private], if this model wrote the message and would still accept that.
+	Private        json.RawMessage
+	ReasoningField bool
 }
 
 // Call is a tool call with its result. Its ID is unique in the request.
@@ -29,55 +35,49 @@ type Call struct {
 	Failed      bool
 }
 
-// keptStep is the private data of a step.
-type keptStep struct {
-	Author  string          `json:"author"`
-	Private json.RawMessage `json:"private,omitempty"`
-	// Budget is how much history the provider took after it had refused more. It
-	// spares the session's later steps those refusals, while Configured is unchanged.
-	Budget     int `json:"budget,omitempty"`
-	Configured int `json:"configured,omitempty"`
-}
-
-// keptCall is the private data of a call.
-type keptCall struct {
-	ID    string          `json:"id,omitempty"`
-	Extra json.RawMessage `json:"extra,omitempty"`
-}
-
-// keptBy gives a message's private data, and whether it is author's.
-func keptBy(author string, message runtime.Message) (kept keptStep, own bool) {
-	if json.Unmarshal(message.Private, &kept) != nil || kept.Author != author {
-		return keptStep{}, false
+// replies gives a run's messages with one for each reply of the model that it should hear of
+// again. The log starts a new message after each tool that the provider ran within a reply.
+func replies(messages []runtime.Message) (whole []runtime.Message) {
+	goesOn := false
+	for _, m := range messages {
+		calls := len(m.Calls)
+		m.Calls = slices.DeleteFunc(slices.Clone(m.Calls), func(c runtime.Call) bool { return decode[keptCall](c.Private).Hosted })
+		hosted := len(m.Calls) < calls
+		if last := len(whole) - 1; goesOn && !m.FromUser {
+			m.Text, m.Reasoning, whole = whole[last].Text+m.Text, whole[last].Reasoning+m.Reasoning, whole[:last]
+		}
+		goesOn = hosted && len(m.Calls) == 0 && m.Private == nil
+		if gjson.GetBytes(m.Private, "refused").Bool() {
+			m.Text, m.Reasoning = "", ""
+		}
+		whole = append(whole, m)
 	}
-	return kept, true
+	return whole
 }
 
-func (a *Agent) learnedBudget(runs history.Runs) int {
-	for _, run := range runs {
-		for i := len(run.Messages) - 1; i >= 0; i-- {
-			if kept, own := keptBy(a.author, run.Messages[i]); own {
-				if kept.Configured != a.endpoint.ContextTokens {
-					return 0
-				}
-				return kept.Budget
-			}
+// conversation spells the window, and gives a digest of all that comes before the reply.
+func (s *step) conversation() (messages []Message, prefix []byte) {
+	digest := sha256.New()
+	write(digest, s.system, string(s.endpoint.Params))
+	for _, tool := range s.tools {
+		write(digest, tool.Name, tool.Description, string(tool.Schema))
+	}
+	add := func(m Message) {
+		messages = append(messages, m)
+		write(digest, m.Text, string(m.Private))
+		for _, call := range m.Calls {
+			write(digest, call.ID, call.Result)
 		}
 	}
-	return 0
-}
-
-func conversation(runs history.Runs, author string, unsigned bool) []Message {
-	var messages []Message
 	var prompts []string
 	flush := func() {
 		if len(prompts) > 0 {
-			messages = append(messages, Message{FromUser: true, Text: strings.Join(prompts, "\n\n")})
+			add(Message{FromUser: true, Text: strings.Join(prompts, "\n\n")})
 			prompts = nil
 		}
 	}
 	usedIDs := map[string]bool{}
-	for _, m := range runs.Messages() {
+	for _, m := range s.window.Runs.Messages() {
 		if strings.TrimSpace(m.Text) == "" {
 			m.Text = ""
 		}
@@ -88,19 +88,27 @@ func conversation(runs history.Runs, author string, unsigned bool) []Message {
 			prompts = append(prompts, m.Text)
 		case history.Answered(m):
 			flush()
-			kept, own := keptBy(author, m)
-			message := Message{Text: m.Text, Reasoning: m.Reasoning}
-			if !unsigned {
+			kept := decode[keptStep](m.Private)
+			own := kept.Author == s.author && (kept.Prefix == nil || bytes.Equal(kept.Prefix, digest.Sum(nil)))
+			message := Message{Text: m.Text, Reasoning: m.Reasoning, ReasoningField: own && kept.ReasoningField}
+			if own && kept.Epoch == s.memory.Epoch {
 				message.Private = kept.Private
 			}
 			for _, call := range m.Calls {
 				message.Calls = append(message.Calls, settledCall(call, own, usedIDs))
 			}
-			messages = append(messages, message)
+			add(message)
 		}
 	}
 	flush()
-	return messages
+	return messages, digest.Sum(nil)
+}
+
+// write adds texts to a digest, each after its length, so that no two lists give the same bytes.
+func write(digest io.Writer, texts ...string) {
+	for _, text := range texts {
+		_, _ = fmt.Fprint(digest, len(text), ":", text)
+	}
 }
 
 // settledCall gives a call the provider's own id, which some models rely on,
@@ -108,7 +116,7 @@ func conversation(runs history.Runs, author string, unsigned bool) []Message {
 func settledCall(call runtime.Call, own bool, usedIDs map[string]bool) Call {
 	var kept keptCall
 	if own {
-		_ = json.Unmarshal(call.Private, &kept) // Without it, the call gets an id of ours.
+		kept = decode[keptCall](call.Private)
 	}
 	for seed := call.ID; kept.ID == "" || usedIDs[kept.ID]; seed += "+" {
 		// Nine letters and digits is the one form that each known provider accepts.

@@ -2,6 +2,9 @@ package chat
 
 import (
 	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
@@ -9,20 +12,53 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// The finish reasons that both APIs are reported in.
+// The finish reasons that all APIs are reported in.
 const (
 	FinishStop     = "stop"
 	FinishLength   = "length"
 	FinishFiltered = "content_filter"
+	// FinishPaused asks for the reply to be sent back, so that the provider can go on with it.
+	FinishPaused = "pause_turn"
 )
 
-// maxCalls bounds the calls of one reply, against a model that repeats itself without end.
-const maxCalls = 256
+// FinishReason translates a provider's word for how a reply ended. One that it does not
+// know stays as it is, and fails the attempt: nothing says that such a reply is whole.
+func FinishReason(word string) string {
+	switch strings.ToLower(word) {
+	case "stop", "stop_sequence", "end", "end_turn", "eos", "eos_token", "complete", "completed", "finished", "normal",
+		"tool_calls", "tool_call", "tool_use", "function_call":
+		return FinishStop
+	case "length", "max_length", "model_length", "max_tokens", "max_output_tokens", "max_messages", "model_context_window_exceeded":
+		return FinishLength
+	case "content_filter", "content_filtered", "refusal", "safety", "sensitive", "recitation", "blocklist", "prohibited_content",
+		"spii", "guardrail_intervened":
+		return FinishFiltered
+	}
+	return word
+}
+
+// Private is what a provider wants back with one of its replies.
+type Private struct {
+	// Data is encoded as JSON, unless it is nil.
+	Data any
+	// Bound says that Data is valid only after the very request that it answered.
+	Bound bool
+	// ReasoningField says that the provider wants the reasoning of its replies back as text.
+	ReasoningField bool
+}
+
+func (p Private) encoded() json.RawMessage {
+	if p.Data == nil {
+		return nil
+	}
+	return upstream.Marshal(p.Data)
+}
 
 // Reply is one answer of a model. Text and reasoning go straight to the log, and
 // the rest waits until the answer is known to be whole.
 type Reply struct {
-	Calls  []*PendingCall
+	Calls []*PendingCall
+	// Finish has passed [FinishReason].
 	Finish string
 	// Usage is logged if Counted says that the provider gave its final count.
 	Usage   protocol.Usage
@@ -30,40 +66,66 @@ type Reply struct {
 
 	turn            *runtime.Turn
 	text, reasoning upstream.Joiner
+	// spoke says that some text, reasoning or call has come.
+	spoke bool
+	// held counts the bytes that wait for the reply's end, and hosted the provider's own calls.
+	held, hosted int
+	private      Private
+	prefix       []byte
 }
 
-// PendingCall is a tool call that is still arriving.
-type PendingCall struct {
-	ID, Name string
-	Args     upstream.Buffer
-	// Extra is JSON that the provider wants back with the call.
-	Extra string
-}
+// Spoke reports whether any text, reasoning or call has come.
+func (r *Reply) Spoke() bool { return r.spoke }
 
 // Text logs a piece of the answer, and reports whether there was one.
 func (r *Reply) Text(piece gjson.Result) bool {
-	if piece.Str != "" {
-		r.turn.Text(r.text.Add(piece))
+	if empty(piece) {
+		return false
 	}
-	return piece.Str != ""
+	r.spoke = true
+	r.turn.Text(r.text.Add(piece))
+	return true
 }
 
 // Reasoning is like [Reply.Text], for what the model thinks aloud.
 func (r *Reply) Reasoning(piece gjson.Result) bool {
-	if piece.Str != "" {
-		r.turn.Reasoning(r.reasoning.Add(piece))
+	if empty(piece) {
+		return false
 	}
-	return piece.Str != ""
+	r.spoke = true
+	r.turn.Reasoning(r.reasoning.Add(piece))
+	return true
 }
 
-// StartCall adds a call to the reply.
-func (r *Reply) StartCall() (*PendingCall, error) {
-	if len(r.Calls) == maxCalls {
-		return nil, &upstream.Fault{Code: upstream.CodeError, Message: "The model asked for more than 256 tools in one reply."}
+func empty(piece gjson.Result) bool {
+	return piece.Type == gjson.Null || piece.Type == gjson.String && piece.Str == ""
+}
+
+// Hold counts bytes that are kept until the reply's end, and fails once they are too many.
+func (r *Reply) Hold(bytes int) error {
+	if r.held += bytes; r.held > upstream.MaxBytes {
+		return upstream.TooLarge("arguments or other data in one reply")
 	}
-	call := &PendingCall{}
-	r.Calls = append(r.Calls, call)
-	return call, nil
+	return nil
+}
+
+// Hosted logs a call of a tool that the provider runs itself, and gives the function that logs its result.
+func (r *Reply) Hosted(name, args string) (done func(result string, err error)) {
+	r.hosted++
+	r.spoke = true
+	ref := "hosted" + strconv.Itoa(r.hosted)
+	r.turn.ReportCall(ref, runtime.CallRequest{Name: name, Args: json.RawMessage(args), Private: upstream.Marshal(keptCall{Hosted: true})})
+	return func(result string, err error) { r.turn.ReportResult(ref, json.RawMessage(result), err) }
+}
+
+// check fails for a reply that ended in a way that is not known to be good.
+func (r *Reply) check() error {
+	if r.Finish == FinishStop || r.Finish == FinishLength || r.Finish == FinishFiltered {
+		return nil
+	}
+	fault := upstream.Incomplete(fmt.Sprintf("its finish reason is %.100q", r.Finish))
+	fault.Reason = r.Finish
+	return fault
 }
 
 func (r *Reply) end() {
@@ -73,13 +135,9 @@ func (r *Reply) end() {
 	if r.Finish == FinishFiltered {
 		return // What the provider withdrew does not run.
 	}
-	for i, call := range r.Calls {
-		args := call.Args.String()
-		if args == "" && r.Finish == FinishLength && i == len(r.Calls)-1 {
-			args = "{" // Cut before its arguments began, which is not the same as having none.
-		}
+	for _, call := range wholeCalls(r.Calls, r.Finish == FinishLength) {
 		r.turn.Call(runtime.CallRequest{
-			Name: call.Name, Args: json.RawMessage(args),
+			Name: call.Name, Args: json.RawMessage(call.args),
 			Private: upstream.Marshal(keptCall{ID: call.ID, Extra: json.RawMessage(call.Extra)}),
 		})
 	}

@@ -1,11 +1,10 @@
 package history
 
 import (
-	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/runtime"
-	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 )
 
 // NameBytes is the longest name of a tool that providers accept.
@@ -23,18 +22,17 @@ func ToolName(name string) string {
 	return name[:min(len(name), NameBytes)]
 }
 
-// Schema gives a tool's schema with the fields that providers insist on, even for a tool without arguments.
-func Schema(tool runtime.Tool) json.RawMessage {
-	var fields map[string]json.RawMessage
-	if json.Unmarshal(tool.Schema, &fields) != nil || fields == nil {
-		fields = map[string]json.RawMessage{}
+// System gives a system prompt, followed by each of the tools' instructions once.
+func System(system string, tools []runtime.Tool) string {
+	var parts []string
+	add := func(text string) {
+		if strings.TrimSpace(text) != "" && !slices.Contains(parts, text) {
+			parts = append(parts, text)
+		}
 	}
-	if fields["type"] != nil && fields["properties"] != nil {
-		return tool.Schema
+	add(system)
+	for _, tool := range tools {
+		add(tool.Instructions)
 	}
-	fields["type"] = json.RawMessage(`"object"`)
-	if fields["properties"] == nil {
-		fields["properties"] = json.RawMessage("{}")
-	}
-	return upstream.Marshal(fields)
+	return strings.Join(parts, "\n\n")
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
+	"github.com/tidwall/gjson"
 )
 
 // Endpoint is an upstream, with its settings checked and their defaults filled in.
@@ -22,6 +23,8 @@ type Endpoint struct {
 	agent.Config
 	// Query is that of the URL. It may hold a secret.
 	Query url.Values
+	// ReadError, unless nil, reads an error's body with the vendor's SDK.
+	ReadError func(body gjson.Result) APIError
 
 	url     *url.URL
 	params  map[string]json.RawMessage
@@ -54,8 +57,11 @@ func New(cfg agent.Config, reserved ...string) (*Endpoint, error) {
 	}}
 	if len(cfg.Params) > 0 {
 		if err := json.Unmarshal(cfg.Params, &e.params); err != nil {
-			return nil, fmt.Errorf(`the agent's parameters must be a JSON object, such as {"temperature":0}: %w`, err)
+			return nil, fmt.Errorf(`the agent's parameters must be a JSON object, such as {"max_tokens":4000}: %w`, err)
 		}
+	}
+	if tools := e.params["tools"]; tools != nil && tools[0] != '[' {
+		return nil, errors.New(`"tools" in the agent's parameters must be a list of tools that the provider runs`)
 	}
 	for _, name := range reserved {
 		if _, set := e.params[name]; set {
@@ -88,6 +94,23 @@ func (e *Endpoint) Base(suffixes ...string) string {
 	return e.url.Scheme + "://" + e.url.Host + path + "/"
 }
 
+// Extras gives the configured parameters as an SDK takes them, with its value omit for
+// each null. The tools among them come apart, since they add to the agent's own.
+func (e *Endpoint) Extras(omit any) (fields map[string]any, tools []json.RawMessage) {
+	fields = make(map[string]any, len(e.params))
+	for name, value := range e.params {
+		switch {
+		case name == "tools":
+			_ = json.Unmarshal(value, &tools) // New has checked it.
+		case string(value) == "null":
+			fields[name] = omit
+		default:
+			fields[name] = value
+		}
+	}
+	return fields, tools
+}
+
 // WithParams gives fields, overridden by the configured parameters.
 func (e *Endpoint) WithParams(fields map[string]any) map[string]any {
 	merged := make(map[string]any, len(fields)+len(e.params))
@@ -101,6 +124,9 @@ func (e *Endpoint) WithParams(fields map[string]any) map[string]any {
 	return merged
 }
 
+// errorBytes bounds what is read of an error.
+const errorBytes = 64 << 10
+
 // Do sends a request once. Any error, and any status but success, is a [Fault].
 // It is the HTTP client that the vendors' SDKs are given.
 func (e *Endpoint) Do(req *http.Request) (*http.Response, error) {
@@ -112,6 +138,6 @@ func (e *Endpoint) Do(req *http.Request) (*http.Response, error) {
 		return res, nil
 	}
 	defer func() { _ = res.Body.Close() }()
-	body, _ := io.ReadAll(io.LimitReader(res.Body, 64<<10)) // The status says enough if the body is cut.
-	return nil, statusFault(res, req.URL, string(body))
+	body, _ := io.ReadAll(io.LimitReader(res.Body, errorBytes)) // The status says enough if the body is cut.
+	return nil, e.statusFault(res, req.URL, string(body))
 }

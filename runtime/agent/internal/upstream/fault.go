@@ -8,8 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/url"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -27,40 +25,43 @@ const (
 	CodeTooLong      = "context_too_long"
 )
 
-// Fault is a failed attempt. Its message may hold a secret until [Endpoint.Retry] has cleaned it.
+// Fault is a failed attempt. Its texts may hold a secret until [Endpoint.Retry] has cleaned them.
 type Fault struct {
-	Code    string
-	Message string
-	// Passing says that the same request may succeed later, though not before Wait is over.
-	Passing bool
-	Wait    time.Duration
+	Code string
+	// Message gives users the cause in plain words. Detail is for the operator's log:
+	// addresses, bodies and advice. Reason is the upstream's own code, if it gave one.
+	Message, Detail, Reason string
+	// Param is the field of the request that the upstream objects to, if it says so.
+	Param string
+	// Retryable says that the same request may succeed later, though not before Wait is over.
+	Retryable bool
+	Wait      time.Duration
+	// Suspect says that the request's content may be the cause, so that another could succeed.
+	Suspect bool
 	// Refused says that no reply began, and Unsent that the upstream never saw the request.
 	Refused, Unsent bool
 }
 
-func (f *Fault) Error() string { return f.Message }
+func (f *Fault) Error() string { return cmp.Or(f.Detail, f.Message) }
 
 // Incomplete is the fault of a stream that ended before the upstream said that it was done.
 func Incomplete(why string) *Fault {
-	return &Fault{Code: CodeIncomplete, Message: "The upstream's reply is incomplete: " + why + ".", Passing: true}
+	return &Fault{Code: CodeIncomplete, Message: "The AI service broke off its answer.", Detail: "The reply is incomplete: " + why + ".", Retryable: true}
+}
+
+// TooLarge is the fault of a reply with more than [MaxBytes] of something.
+func TooLarge(what string) *Fault {
+	return &Fault{Code: CodeError, Message: fmt.Sprintf("The AI service sent more than %d MiB of %s.", MaxBytes>>20, what)}
 }
 
 // Reported is the fault of an error object inside a stream that began well.
-func Reported(event gjson.Result) *Fault {
-	status := int(cmp.Or(event.Get("error.code").Int(), event.Get("error.status").Int(), event.Get("code").Int()))
-	switch event.Get("error.type").Str {
-	case "authentication_error", "permission_error":
-		status = http.StatusForbidden
-	case "invalid_request_error":
-		status = http.StatusBadRequest
-	case "rate_limit_error":
-		status = http.StatusTooManyRequests
-	}
-	if status < 400 || status > 599 {
-		status = http.StatusInternalServerError
-	}
-	fault := classify(status, event.Raw)
-	fault.Message = "The upstream reported an error: " + explanation(event.Raw)
+func Reported(event gjson.Result) *Fault { return new(Endpoint).Reported(event) }
+
+// Reported is like the function, and reads the error with the vendor's SDK first.
+func (e *Endpoint) Reported(event gjson.Result) *Fault {
+	p := e.problem(event.Raw)
+	fault := classify(p.status(), p)
+	fault.Detail = "The upstream reported an error: " + p.describe()
 	return fault
 }
 
@@ -73,76 +74,68 @@ func transportFault(host string, err error) *Fault {
 	misconfigured := untrusted || errors.Is(err, http.ErrSchemeMismatch)
 	if misconfigured || op != nil && op.Op == "dial" {
 		return &Fault{
-			Code: CodeUnreachable, Passing: !misconfigured, Refused: true, Unsent: true,
-			Message: fmt.Sprintf("Cannot reach %s: %v. Check the agent's URL, and that the server is running.", host, err),
+			Code: CodeUnreachable, Retryable: !misconfigured, Refused: true, Unsent: true,
+			Message: "The AI service cannot be reached.",
+			Detail:  fmt.Sprintf("Cannot reach %s: %v. Check the agent's URL, and that the server is running.", host, err),
 		}
 	}
 	return Incomplete(fmt.Sprintf("the connection to %s failed: %v", host, err))
 }
 
-func statusFault(res *http.Response, address *url.URL, body string) *Fault {
-	fault := classify(res.StatusCode, body)
-	fault.Refused, fault.Wait = true, retryAfter(res.Header.Get("Retry-After"))
+const misconfigured = "The AI service is not set up correctly."
+
+func (e *Endpoint) statusFault(res *http.Response, address *url.URL, body string) *Fault {
+	p := e.problem(body)
+	fault := classify(res.StatusCode, p)
+	fault.Refused, fault.Wait = true, cmp.Or(headerWait(res.Header), fault.Wait)
 	answer := strings.TrimSpace(fmt.Sprintf("%s%s answered %d %s", address.Host, address.Path, res.StatusCode, http.StatusText(res.StatusCode)))
 	switch status := res.StatusCode; {
 	case status < http.StatusBadRequest:
 		target, _, _ := strings.Cut(res.Header.Get("Location"), "?")
-		fault.Message = fmt.Sprintf("%s. Redirects are not followed: set the agent's URL to match %s.", answer, target)
+		fault.Detail = fmt.Sprintf("%s. Redirects are not followed: set the agent's URL to match %s.", answer, target)
 	case status == http.StatusUnauthorized:
 		// The body is left out, since here providers quote parts of the key.
-		fault.Message = answer + ": the agent's key is missing or was refused. Check the key."
+		fault.Detail = answer + ": the agent's key is missing or was refused. Check the key."
 	case status == http.StatusNotFound || status == http.StatusMethodNotAllowed:
-		fault.Message = answer + ". Check the agent's URL and model. It said: " + explanation(body)
+		if e.Model != "" {
+			fault.Message = p.after(fmt.Sprintf("The AI service was not found, or does not know the model %q.", e.Model))
+		}
+		fault.Detail = answer + ". Check the agent's URL and model. It said: " + p.describe()
 	default:
-		fault.Message = answer + ": " + explanation(body)
+		fault.Detail = answer + ": " + p.describe()
 	}
 	return fault
 }
 
-func classify(status int, body string) *Fault {
-	body = strings.ToLower(body)
-	says := func(phrases ...string) bool {
-		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(body, phrase) })
-	}
+// classify decides by the status alone whether a request is sent again as it is, or may be
+// changed. The upstream's words only tell one refusal from another. A status of 0 is unknown.
+func classify(status int, p problem) *Fault {
+	fault := &Fault{Code: CodeError, Reason: cmp.Or(p.Code, p.Type), Param: p.Param, Wait: p.wait}
 	switch {
-	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return &Fault{Code: CodeUnauthorized}
-	// A request that is larger than a whole minute's allowance gets 429 too, and never passes.
-	case status == http.StatusTooManyRequests && says("request too large"):
-		return &Fault{Code: CodeTooLong}
-	case status == http.StatusTooManyRequests:
-		return &Fault{Code: CodeRateLimited, Passing: !says("insufficient_quota")}
-	// No status stands for a request that is too long, and each server has its own words.
-	case status == http.StatusRequestEntityTooLarge || says("context_length", "context length", "context window", "context size",
-		"context limit", "prompt is too long", "input is too long", "prompt too long", "maximum prompt length", "maximum model length",
-		"too many tokens", "exceeds the maximum number of tokens", "reduce the length", "exceeded model token limit"):
-		return &Fault{Code: CodeTooLong}
-	}
-	return &Fault{Code: CodeError, Passing: status >= 500 || status == http.StatusRequestTimeout || status == http.StatusConflict}
-}
-
-// explanation finds the words for people in an error's body.
-func explanation(body string) string {
-	if !Valid(body) {
-		if strings.HasPrefix(strings.TrimSpace(body), "<") {
-			return "(a web page)"
+	case status == http.StatusUnauthorized:
+		fault.Code, fault.Message = CodeUnauthorized, "The AI service did not accept this server's key."
+	case status == http.StatusPaymentRequired, p.quotaSpent():
+		fault.Code, fault.Message = CodeRateLimited, "This server's quota with the AI service is used up."
+	case status == http.StatusTooManyRequests && !p.exceedsRate():
+		fault.Code, fault.Message, fault.Retryable = CodeRateLimited, "The AI service has too many requests; try again later.", true
+	case status == 0, status >= 500, status == http.StatusRequestTimeout, status == http.StatusConflict:
+		// Some servers fail this way each time that they meet a certain request.
+		fault.Suspect = status == 0 || status == http.StatusInternalServerError
+		fault.Message, fault.Retryable = "The AI service failed; try again later.", true
+		if fault.Suspect && p.saysTooLong() {
+			fault.Code, fault.Message = CodeTooLong, tooLong
 		}
-		return cmp.Or(strings.TrimSpace(body), "(nothing)")
-	}
-	for _, path := range []string{"error.message", "error", "message", "detail", "0.error.message", "choices.0.error.message"} {
-		if text := gjson.Get(body, path).Str; text != "" {
-			return text
+	case status < 400, status == http.StatusNotFound, status == http.StatusMethodNotAllowed:
+		fault.Message = misconfigured
+	case status == http.StatusRequestEntityTooLarge, status == http.StatusTooManyRequests, p.saysTooLong():
+		fault.Code, fault.Message, fault.Suspect = CodeTooLong, p.after(tooLong), true
+	default:
+		fault.Message, fault.Suspect = p.after("The AI service refused the request."), true
+		if status == http.StatusForbidden {
+			fault.Code = CodeUnauthorized
 		}
 	}
-	return body
+	return fault
 }
 
-func retryAfter(header string) time.Duration {
-	if seconds, err := strconv.ParseFloat(header, 64); err == nil && seconds > 0 {
-		return time.Duration(min(seconds, 86400) * float64(time.Second))
-	}
-	if when, err := http.ParseTime(header); err == nil {
-		return time.Until(when)
-	}
-	return 0
-}
+const tooLong = "The message is too long for the model."

@@ -4,48 +4,63 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/rs/zerolog"
 )
 
 // longestWait bounds the pause between attempts. An upstream that asks for more
 // fails the run, which is kinder than a run that seems to hang.
 const longestWait = time.Minute
 
-// Retry calls attempt until it succeeds, fails for good, or the attempts are used
-// up. Before each further try it takes back the turn's output. A last [Fault]
-// comes back as a [runtime.RunError] that is safe to show.
+// Retry calls attempt until it succeeds, fails for good, or the attempts are used up.
+// Before each further try it takes back the turn's output, and tells users of the wait.
+// Each [Fault] is logged, and the last comes back as a [runtime.RunError] that is safe to show.
 func (e *Endpoint) Retry(ctx context.Context, turn *runtime.Turn, attempt func() error) error {
-	var last error
 	delays := &backoff.ExponentialBackOff{InitialInterval: e.RetryDelay, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: longestWait}
-	_, _ = backoff.Retry(ctx, func() (_ struct{}, err error) { // The outcome is in last, unwrapped.
-		last = attempt()
-		switch fault, ok := errors.AsType[*Fault](last); {
-		case !ok || !fault.Passing:
-			err = backoff.Permanent(last)
-		case fault.Wait > longestWait:
-			fault.Message += fmt.Sprintf(" (It asks for a wait of %s.)", fault.Wait.Round(time.Second))
-			err = backoff.Permanent(last)
-		case fault.Wait > 0:
-			err = backoff.RetryAfter(fault.Wait, last)
-		default:
-			err = last
+	for n := 1; ; n++ {
+		err := attempt()
+		if err != nil && ctx.Err() != nil {
+			return ctx.Err()
 		}
-		return
-	}, backoff.WithBackOff(delays), backoff.WithMaxTries(uint(e.Attempts)), backoff.WithMaxElapsedTime(0),
-		backoff.WithNotify(func(_ error, wait time.Duration) {
-			turn.Retry()
-			fault, _ := errors.AsType[*Fault](last)
-			// The message stays out of the log, since a provider may quote the prompt in it.
-			e.Log.Warn().Str("run", turn.RunID).Str("code", fault.Code).Dur("wait", wait).Msg("upstream request failed; trying again")
-		}))
-	if last != nil && ctx.Err() != nil {
-		return ctx.Err()
+		fault, ok := errors.AsType[*Fault](err)
+		if !ok {
+			return err
+		}
+		if fault.Wait > longestWait {
+			fault.Retryable = false
+			fault.Message += fmt.Sprintf(" It asks for a wait of %s.", fault.Wait.Round(time.Second))
+		}
+		if !fault.Retryable || n >= e.Attempts {
+			e.Describe(e.Log.Error(), turn, fault).Msg("upstream request failed")
+			return &runtime.RunError{Code: fault.Code, Message: Redact(fault.Message, e.secrets), Reason: Redact(fault.Reason, e.secrets)}
+		}
+		wait := delays.NextBackOff()
+		if fault.Wait > 0 {
+			wait = fault.Wait
+		}
+		e.Describe(e.Log.Warn(), turn, fault).Dur("wait", wait).Msg("upstream request failed; trying again")
+		turn.Retry()
+		turn.Retrying(n+1, fault.Code, time.Now().Add(wait))
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
 	}
-	if fault, ok := errors.AsType[*Fault](last); ok {
-		return &runtime.RunError{Code: fault.Code, Message: Redact(fault.Message, e.secrets)}
+}
+
+// Describe adds a fault to a line of the log, without secrets, and without the prompt, which a provider may quote.
+func (e *Endpoint) Describe(line *zerolog.Event, turn *runtime.Turn, fault *Fault) *zerolog.Event {
+	detail := fault.Error()
+	for text := range strings.Lines(turn.Prompt) {
+		if text = strings.TrimSpace(text); len(text) >= secretChars {
+			detail = strings.ReplaceAll(detail[:min(len(detail), 4*messageBytes)], text, "[prompt]")
+		}
 	}
-	return last
+	return line.Str("space", turn.Session.Space).Str("session", turn.Session.ID).Str("run", turn.RunID).
+		Str("code", fault.Code).Str("detail", Redact(detail, e.secrets))
 }

@@ -13,10 +13,14 @@ import (
 // surrogate pair. The zero value is ready.
 type Joiner struct{ half string }
 
-// Add gives the text that piece completes. A piece that is no string adds nothing.
+// Add gives the text that piece completes. Some servers parse each token that looks like
+// JSON, so any other value but null counts as it is spelled.
 func (j *Joiner) Add(piece gjson.Result) string {
-	if piece.Type != gjson.String {
+	switch piece.Type {
+	case gjson.Null:
 		return ""
+	case gjson.Number, gjson.True, gjson.False, gjson.JSON:
+		return j.End() + piece.Raw
 	}
 	raw := piece.Raw[1 : len(piece.Raw)-1]
 	if j.half == "" && !endsInHalf(raw) {
@@ -63,14 +67,6 @@ func (b *Buffer) Add(piece gjson.Result) string {
 	text := b.joiner.Add(piece)
 	b.text.WriteString(text)
 	return text
-}
-
-// AddArgs adds a piece of a call's arguments, which some servers send as an object and not as a string.
-func (b *Buffer) AddArgs(piece gjson.Result) {
-	if piece.IsObject() {
-		b.text.WriteString(piece.Raw)
-	}
-	b.Add(piece)
 }
 
 // End is like [Joiner.End].

@@ -19,6 +19,7 @@ const (
 // reading: the timer is moved only when it fires.
 type watchdog struct {
 	start time.Time
+	idle  time.Duration
 	// last is the time of the latest progress since start, or paused.
 	last  atomic.Int64
 	fired atomic.Bool
@@ -29,11 +30,11 @@ type watchdog struct {
 	cancel func() // nil once stopped
 }
 
-func newWatchdog(limit time.Duration, cancel func()) *watchdog {
-	w := &watchdog{start: time.Now(), limit: limit, cancel: cancel}
+func newWatchdog(idle time.Duration, cancel func()) *watchdog {
+	w := &watchdog{start: time.Now(), idle: idle, limit: idle, cancel: cancel}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.timer = time.AfterFunc(limit, w.check)
+	w.timer = time.AfterFunc(idle, w.check)
 	return w
 }
 
@@ -63,16 +64,17 @@ func (w *watchdog) resume(since int64, progress bool) {
 	w.last.Store(since)
 }
 
-// expect shortens the limit once little is left to wait for.
-func (w *watchdog) expect(reached Sign) {
-	if reached < Whole {
-		return
-	}
+// expect sets the limit for a state. It is short once little is left to wait for.
+func (w *watchdog) expect(state StreamState) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.limit = min(w.limit, usageWait)
-	if reached == Done {
-		w.limit = min(w.limit, closeWait)
+	switch state {
+	case Whole:
+		w.limit = min(w.idle, usageWait)
+	case Done:
+		w.limit = min(w.idle, closeWait)
+	default:
+		w.limit = w.idle
 	}
 	w.timer.Reset(w.limit)
 }

@@ -8,28 +8,31 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// reader reads the chunks of one reply. It walks each once and builds no value
-// of it, since this is the path of every token.
-type reader struct {
-	reply *chat.Reply
-	calls callReader
+// chunkReader reads the chunks of one reply of Chat Completions. It walks each once
+// and builds no value of it, since this is the path of every token.
+type chunkReader struct {
+	dialect *completions
+	reply   *chat.Reply
+	calls   callReader
 	// named says that the reply has told which model wrote it.
-	named            bool
+	named bool
+	// early says that a finish reason came before the reply's end, so that none can be relied on.
+	early            bool
 	reasoningContent bool
 	details          []*detail
 }
 
-func (d *dialect) Reader(reply *chat.Reply) chat.Reader {
-	return &reader{reply: reply, calls: callReader{reply: reply}}
+func (d *completions) Reader(reply *chat.Reply) chat.Reader {
+	return &chunkReader{dialect: d, reply: reply, calls: callReader{reply: reply}}
 }
 
-func (r *reader) Read(chunk gjson.Result) (sign upstream.Sign, err error) {
-	var progress, failed bool
+func (r *chunkReader) Read(chunk gjson.Result) (state upstream.StreamState, err error) {
+	var failed bool
 	chunk.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "choices":
 			value.ForEach(func(_, choice gjson.Result) bool {
-				progress, err = r.choice(choice, chunk)
+				state, err = r.choice(choice, chunk)
 				return false
 			})
 		case "model":
@@ -37,9 +40,9 @@ func (r *reader) Read(chunk gjson.Result) (sign upstream.Sign, err error) {
 				r.named, r.reply.Usage.Model = true, strings.Clone(value.Str)
 			}
 		case "usage":
-			r.usage(value)
+			readUsage(r.reply, value, "prompt", "completion")
 		case "x_groq":
-			r.usage(value.Get("usage"))
+			readUsage(r.reply, value.Get("usage"), "prompt", "completion")
 		case "error":
 			failed = failed || value.IsObject() || value.Str != ""
 		case "object":
@@ -47,19 +50,16 @@ func (r *reader) Read(chunk gjson.Result) (sign upstream.Sign, err error) {
 		}
 		return true
 	})
-	switch {
-	case failed:
-		err = upstream.Reported(chunk)
-	case progress && r.reply.Finish != "":
-		sign = upstream.Whole
-	case progress:
-		sign = upstream.Progress
+	if failed {
+		err = r.dialect.endpoint.Reported(chunk)
 	}
-	return sign, err
+	return state, err
 }
 
-func (r *reader) choice(choice, chunk gjson.Result) (progress bool, err error) {
+func (r *chunkReader) choice(choice, chunk gjson.Result) (_ upstream.StreamState, err error) {
 	var finish string
+	var progress bool
+	began := r.reply.Spoke()
 	choice.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "delta":
@@ -69,33 +69,39 @@ func (r *reader) choice(choice, chunk gjson.Result) (progress bool, err error) {
 		}
 		return true
 	})
-	switch finish {
-	case "":
-		return progress, err
-	case "error":
-		return false, upstream.Reported(chunk)
-	case "abort", "insufficient_system_resource", "network_error":
-		return false, upstream.Incomplete("its finish reason is " + finish)
-	case "model_length", "max_tokens":
-		finish = chat.FinishLength
-	case "tool_calls", "eos":
-		finish = chat.FinishStop
+	r.early = r.early || progress && r.reply.Finish != ""
+	switch {
+	case finish == "error":
+		return 0, r.dialect.endpoint.Reported(chunk)
+	case finish == "" && progress:
+		return upstream.Progress, err
+	case finish == "":
+		return upstream.KeepAlive, err
 	}
-	r.reply.Finish = finish
-	return true, err
+	// A last chunk's "stop" does not undo what an earlier one said of the same text.
+	if r.reply.Finish == "" || r.reply.Finish == chat.FinishStop {
+		r.reply.Finish = chat.FinishReason(finish)
+	}
+	if r.early || !began {
+		return upstream.MayEnd, err
+	}
+	return upstream.Whole, err
 }
 
-func (r *reader) delta(delta gjson.Result) (progress bool, err error) {
+func (r *chunkReader) delta(delta gjson.Result) (progress bool, err error) {
 	var content, reasoning, calls gjson.Result
 	delta.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "content", "refusal":
-			if value.Str != "" || value.IsArray() {
+			if value.Str != "" || key.Str == "content" && value.Type != gjson.Null && value.Type != gjson.String {
 				content = value
 			}
 		case "reasoning_content", "reasoning": // A server that sends both sends the same text in each.
-			r.reasoningContent = r.reasoningContent || key.Str == "reasoning_content" && value.Type == gjson.String
-			if value.Str != "" {
+			if !r.reasoningContent && key.Str == "reasoning_content" && value.Type == gjson.String {
+				r.reasoningContent = true
+				r.dialect.reasoningField.Store(true)
+			}
+			if value.Str != "" || value.Type == gjson.Number {
 				reasoning = value
 			}
 		case "reasoning_details":
@@ -103,6 +109,7 @@ func (r *reader) delta(delta gjson.Result) (progress bool, err error) {
 				r.addDetail(piece)
 				progress = true
 			}
+			err = r.reply.Hold(len(value.Raw))
 		case "tool_calls":
 			calls = value
 		}
@@ -118,31 +125,22 @@ func (r *reader) delta(delta gjson.Result) (progress bool, err error) {
 			progress = true
 		}
 	}
-	return progress, nil
+	return progress, err
 }
 
-// parts reads content that is a string, or a list of text and thinking parts.
-func (r *reader) parts(content gjson.Result, text func(gjson.Result) bool) (progress bool) {
-	if !content.IsArray() {
+// parts reads content that is a piece of text, or one or several text and thinking parts.
+func (r *chunkReader) parts(content gjson.Result, text func(gjson.Result) bool) (progress bool) {
+	if content.Type != gjson.JSON {
 		return text(content)
 	}
 	for _, part := range content.Array() {
+		if !part.Get("type").Exists() && !part.Get("text").Exists() {
+			return text(content) // A token that the server has parsed, such as [1].
+		}
 		progress = r.parts(part.Get("thinking"), r.reply.Reasoning) || progress
 		progress = text(part.Get("text")) || progress
 	}
 	return progress
-}
-
-func (r *reader) usage(usage gjson.Result) {
-	if !usage.IsObject() {
-		return
-	}
-	input, output := usage.Get("prompt_tokens").Int(), usage.Get("completion_tokens").Int()
-	// Some servers count reasoning in the total alone.
-	output = max(output, usage.Get("total_tokens").Int()-input)
-	if input > 0 || output > 0 {
-		r.reply.Usage.InputTokens, r.reply.Usage.OutputTokens, r.reply.Counted = input, output, true
-	}
 }
 
 // detail is one of OpenRouter's reasoning_details, which hold other vendors' signed thinking.
@@ -154,7 +152,7 @@ type detail struct {
 	index     string
 }
 
-func (r *reader) addDetail(piece gjson.Result) {
+func (r *chunkReader) addDetail(piece gjson.Result) {
 	field := strings.TrimPrefix(piece.Get("type").Str, "reasoning.")
 	if field != "text" && field != "summary" {
 		field = ""
@@ -174,11 +172,8 @@ func (r *reader) addDetail(piece gjson.Result) {
 	})
 }
 
-func (r *reader) Private() any {
-	if len(r.reply.Calls) == 0 {
-		return nil
-	}
-	kept := private{ReasoningContent: r.reasoningContent}
+func (r *chunkReader) Private() chat.Private {
+	kept := chat.Private{ReasoningField: r.reasoningContent}
 	var details []map[string]any
 	for _, d := range r.details {
 		if d.textField != "" {
@@ -186,8 +181,8 @@ func (r *reader) Private() any {
 		}
 		details = append(details, d.fields)
 	}
-	if details != nil {
-		kept.ReasoningDetails = upstream.Marshal(details)
+	if details != nil && len(r.reply.Calls) > 0 {
+		kept.Data = private{ReasoningDetails: upstream.Marshal(details)}
 	}
 	return kept
 }

@@ -1,0 +1,164 @@
+package chat
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
+)
+
+// maxPauses bounds how often a provider may pause one reply to run its own tools.
+const maxPauses = 20
+
+// step is what the requests of one step share.
+type step struct {
+	*Agent
+	turn     *runtime.Turn
+	system   string
+	tools    []runtime.Tool
+	overhead int
+
+	// window is the history to send next, and memory what the session keeps if that succeeds.
+	window history.Window
+	memory memory
+	// stuck says that the run before this one got no answer either.
+	stuck    bool
+	attempts int
+	// first is the window that was refused, if one was, and fallbacks those yet to be tried.
+	first     *history.Window
+	fallbacks []history.Window
+}
+
+// load reads as much history as can be sent, under the newest memory that this model left in it.
+func (s *step) load(ctx context.Context) error {
+	w := history.Window{Budget: s.endpoint.ContextTokens - s.overhead}
+	recalled, age := false, 0
+	for run, err := range s.turn.History(ctx) {
+		if err != nil {
+			return err
+		}
+		if !recalled {
+			s.memory, recalled = s.recall(run)
+			w.Remembered, w.Budget = s.memory.Cut, min(w.Budget, cmp.Or(s.memory.Budget, w.Budget))
+		}
+		run.Messages = replies(run.Messages)
+		if age++; age == 2 {
+			s.stuck = !history.Answered(run.Messages[len(run.Messages)-1])
+		}
+		if !w.Add(run) {
+			break
+		}
+	}
+	s.window = w.Fit()
+	return nil
+}
+
+// attempt asks the model, and again at once with less history for as long as that may help.
+func (s *step) attempt(ctx context.Context) error {
+	s.attempts++
+	for {
+		reply, err := s.ask(ctx)
+		fault, _ := errors.AsType[*upstream.Fault](err)
+		switch {
+		// A model that refuses twice in a row may object to something earlier than both prompts.
+		case err == nil && reply.Finish == FinishFiltered && !reply.spoke && s.stuck && s.fallBack():
+		case err == nil:
+			s.keep(reply)
+			return nil
+		case fault != nil && s.adapt(fault):
+			s.endpoint.Describe(s.endpoint.Log.Warn(), s.turn, fault).Msg("upstream request failed; trying with less history")
+		default:
+			return err
+		}
+		s.turn.Retry()
+	}
+}
+
+// ask gets one whole reply, which takes several requests if the provider pauses it.
+func (s *step) ask(ctx context.Context) (*Reply, error) {
+	request := Request{System: s.system, Tools: s.tools}
+	reply := &Reply{turn: s.turn}
+	request.Messages, reply.prefix = s.conversation()
+	reader, asked := s.dialect.Reader(reply), len(request.Messages)
+	for range maxPauses {
+		reply.Finish, reply.Usage, reply.Counted = "", protocol.Usage{Model: s.endpoint.Model}, false
+		s.turn.StartUsage(s.endpoint.Model, int64(s.overhead+s.window.Runs.Tokens()))
+		send := func(ctx context.Context) (*http.Response, error) { return s.dialect.Send(ctx, request) }
+		err := s.endpoint.Stream(ctx, send, s.turn.Pace, reader.Read)
+		// A refusal costs nothing. In each other case without a count, the runtime estimates.
+		fault, _ := errors.AsType[*upstream.Fault](err)
+		if reply.Counted || fault != nil && fault.Refused {
+			s.turn.Usage(reply.Usage)
+		}
+		if fault != nil {
+			fault.Suspect = fault.Suspect && !reply.spoke && !s.blamesSettings(fault)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if reply.private = reader.Private(); reply.Finish != FinishPaused {
+			return reply, reply.check()
+		}
+		request.Messages = append(request.Messages[:asked], Message{Private: reply.private.encoded()})
+	}
+	return nil, &upstream.Fault{Code: upstream.CodeIncomplete, Message: fmt.Sprintf("The model paused its answer %d times.", maxPauses)}
+}
+
+var toolIndex = regexp.MustCompile(`\btools[.\[](\d+)`)
+
+// blamesSettings reports whether a fault is about another part of the request than its
+// history. It adds the name of a tool that the provider gives only the number of.
+func (s *step) blamesSettings(fault *upstream.Fault) bool {
+	if found := toolIndex.FindStringSubmatch(fault.Param + " " + fault.Detail); found != nil {
+		if i, err := strconv.Atoi(found[1]); err == nil && i < len(s.tools) {
+			name := fmt.Sprintf(" That is the tool %q.", s.tools[i].Name)
+			fault.Message, fault.Detail = fault.Message+name, fault.Detail+name
+		}
+		return true
+	}
+	inHistory := func(field string) bool { return strings.HasPrefix(fault.Param, field) }
+	return fault.Param != "" && fault.Code != upstream.CodeTooLong && !slices.ContainsFunc([]string{"messages", "input", "prompt"}, inHistory)
+}
+
+// adapt changes the window after a fault that its content may have caused, and reports whether it did.
+func (s *step) adapt(fault *upstream.Fault) bool {
+	switch {
+	case !fault.Suspect:
+		return false
+	// What may be an outage must last through all attempts, and through two runs unless it speaks of length.
+	case fault.Retryable && (s.attempts < s.endpoint.Attempts || !s.stuck && fault.Code != upstream.CodeTooLong):
+		return false
+	case fault.Code == upstream.CodeTooLong:
+		size := s.window.Runs.Tokens()
+		s.window.Budget = size * 2 / 3
+		s.window, s.memory.Budget = s.window.Fit(), s.window.Budget
+		return s.window.Runs.Tokens() < size
+	}
+	return s.fallBack()
+}
+
+// fallBack moves on to the next window that the provider may accept, and reports whether there is one.
+func (s *step) fallBack() bool {
+	if s.first == nil {
+		// Signatures that are no longer honoured are left out from the first fallback on.
+		messages, _ := s.conversation()
+		signed := slices.ContainsFunc(messages, func(m Message) bool { return m.Private != nil })
+		s.first, s.fallbacks = new(s.window), s.window.Fallbacks(signed)
+		s.memory.Epoch++
+	}
+	if len(s.fallbacks) == 0 {
+		return false
+	}
+	s.window, s.fallbacks = s.fallbacks[0], s.fallbacks[1:]
+	return true
+}
