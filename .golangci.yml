@@ -24,12 +24,114 @@ linters:
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/gateway, desc: runtime lies below gateway }
             - { pkg: github.com/holdfast-gateway/holdfast/cmd, desc: runtime lies below cmd }
+        # Inside runtime, each package lists those that it may import. docs/architecture.md has the map.
+        store:
+          files: ["${config-path}/runtime/store/*.go", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+        types:
+          files: ["${config-path}/runtime/types/*.go", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+        pacing:
+          files: ["${config-path}/runtime/internal/pacing/*.go", "!$test"]
+          list-mode: lax
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+        eventlog:
+          files: ["${config-path}/runtime/internal/eventlog/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+        machine:
+          files: ["${config-path}/runtime/internal/machine/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/types$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/eventlog$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+            - { pkg: context, desc: the machine is pure }
+            - { pkg: sync, desc: the machine is pure }
+            - { pkg: time, desc: the machine is pure }
+            - { pkg: os, desc: the machine is pure }
+            - { pkg: crypto/rand, desc: the machine is pure }
+            - { pkg: math/rand, desc: the machine is pure }
+        logread:
+          files: ["${config-path}/runtime/internal/logread/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/types$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/eventlog$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+        transact:
+          files: ["${config-path}/runtime/internal/transact/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/eventlog$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/logread$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+        maintenance:
+          files: ["${config-path}/runtime/internal/maintenance/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/eventlog$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/logread$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+        archive:
+          files: ["${config-path}/runtime/archive/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/eventlog$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/logread$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/transact$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
+        stores:
+          files: ["${config-path}/runtime/store/*/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/archive$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: a store lies below the runtime }
         runtime-core:
           files: ["${config-path}/runtime/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/types$
+            - github.com/holdfast-gateway/holdfast/runtime/archive$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/
           deny:
             - { pkg: net/http, desc: the runtime knows no transport }
             - { pkg: github.com/coder/websocket, desc: the runtime knows no transport }
-            - { pkg: github.com/holdfast-gateway/holdfast/runtime/, desc: only cmd picks a store or an agent }
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: only cmd picks a store or an agent }
         gateway:
           files: ["${config-path}/gateway/**", "!$test"]
           deny:

@@ -34,16 +34,16 @@ func (g *Gateway) dispatch(ctx context.Context, req request, done func(protocol.
 	case err != nil:
 		done(protocol.Refusal(err))
 	case f.Type == protocol.Resume:
-		done(g.resume(ctx, cursor, f))
+		done(g.resume(ctx, cursor, f.ResumeQuery()))
 	case f.Type == protocol.History:
-		done(g.rt.History(ctx, key, f))
+		done(g.rt.History(ctx, key, f.HistoryQuery()))
 	default:
-		g.rt.Submit(runtime.Command{Session: key, User: req.who.Sub, Frame: *f, Trace: req.trace}, done)
+		g.rt.Submit(runtime.Command{Session: key, User: req.who.Sub, Body: f.Command(), Trace: req.trace}, done)
 	}
 }
 
-func (g *Gateway) resume(ctx context.Context, cursor *runtime.Cursor, f *protocol.Frame) protocol.Answer {
-	head, err := cursor.Resume(ctx, f)
+func (g *Gateway) resume(ctx context.Context, cursor *runtime.Cursor, q protocol.ResumeQuery) protocol.Answer {
+	head, err := cursor.Resume(ctx, q)
 	if err != nil {
 		return protocol.Refusal(err)
 	}
@@ -55,9 +55,7 @@ func (g *Gateway) resume(ctx context.Context, cursor *runtime.Cursor, f *protoco
 
 // await dispatches a request and waits for its answer, with the ids echoed.
 func (g *Gateway) await(ctx context.Context, req request) protocol.Answer {
-	answered := make(chan protocol.Answer, 1)
-	g.dispatch(ctx, req, func(answer protocol.Answer) { answered <- answer })
-	answer := <-answered
+	answer := runtime.Await(context.WithoutCancel(ctx), func(done func(protocol.Answer)) { g.dispatch(ctx, req, done) })
 	answer.ID, answer.SessionID = req.frame.ID, req.frame.SessionID
 	return answer
 }

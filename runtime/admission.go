@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 )
 
 // admission counts the runs that execute on this instance, with the prompts that are about to.
@@ -13,15 +14,10 @@ type admission struct {
 	byUser map[string]int
 }
 
-// allowance is part of a command that may set a run going.
-type allowance struct {
-	// overLimit, if set, refuses the command if it would add to the runs that execute.
-	overLimit *protocol.Error
-}
-
 // admit holds a place among the runs for a command, until done has its answer.
-func (rt *Runtime) admit(user string, a *allowance, done func(protocol.Answer)) func(protocol.Answer) {
-	if a.overLimit = rt.admission.reserve(user, &rt.cfg); a.overLimit != nil {
+func (rt *Runtime) admit(user string, a machine.Starter, done func(protocol.Answer)) func(protocol.Answer) {
+	if overLimit := rt.admission.reserve(user, &rt.cfg); overLimit != nil {
+		a.SetOverLimit(overLimit)
 		return done
 	}
 	return func(answer protocol.Answer) {
@@ -38,7 +34,8 @@ func (a *admission) add(user string, n int) {
 
 func (a *admission) addLocked(user string, n int) {
 	a.total += n
-	if a.byUser[user] += n; a.byUser[user] == 0 {
+	a.byUser[user] += n
+	if a.byUser[user] == 0 {
 		delete(a.byUser, user)
 	}
 }

@@ -123,7 +123,7 @@ func TestNoOldOutputLandsInTheRunAfterACancel(t *testing.T) {
 	old := agent.next()
 	old.StartUsage("m", 7)
 	old.Text("12345678")
-	s.Runtime.Submit(runtime.Command{Session: s.Key, Frame: cancelFrame("")}, func(protocol.Answer) {})
+	s.Runtime.Submit(runtime.Command{Session: s.Key, Body: cancelFrame("").Command()}, func(protocol.Answer) {})
 	old.Text("late")
 	s.Do(promptFrame("r2", ""))
 	old.Text("later")

@@ -3,18 +3,18 @@ package runtime
 import (
 	"context"
 	"crypto/rand"
-	"crypto/sha256"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 )
 
-// Command is a prompt, cancel or approve frame from a verified user.
+// Command is a verified user's request to change a session.
 type Command struct {
 	Session Key
 	User    string
-	// Frame has passed [protocol.DecodeFrame], or would. Its SessionID is not read.
-	Frame protocol.Frame
+	// Body comes from a frame that has passed [protocol.DecodeFrame], or would.
+	Body protocol.Command
 	// Trace is the W3C traceparent of the request, if it had one.
 	Trace string
 }
@@ -23,62 +23,62 @@ type Command struct {
 // the command is durable. One session's commands take effect in the order of the
 // calls. Submit does not wait; done must not block, and must not call the runtime.
 func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
-	switch f := &cmd.Frame; {
-	case cmd.Session.Space == "" || !protocol.ValidID(cmd.Session.ID):
-		done(refuse(protocol.BadFrame, "a session needs a space and a valid sessionId"))
-	case f.Type == protocol.Prompt:
-		if f.RunID == "" {
-			f.RunID = "r" + strings.ToLower(rand.Text()[:15])
-		}
-		p := &prompt{Command: cmd, digest: sha256.Sum256([]byte(f.Text))}
-		rt.submit(cmd.Session, p, rt.admit(cmd.User, &p.allowance, done))
-	case f.Type == protocol.Cancel:
-		rt.submit(cmd.Session, cancel{f.RunID}, done)
-	case f.Type == protocol.Approve && f.Approved != nil:
-		a := &approve{Command: cmd}
-		rt.submit(cmd.Session, a, rt.admit(cmd.User, &a.allowance, done))
-	default:
-		done(refuse(protocol.BadFrame, "expected a prompt, a cancel, or an approve with approved"))
+	if cmd.Session.Space == "" || !protocol.ValidID(cmd.Session.ID) {
+		done(protocol.Refusal(protocol.Errorf(protocol.BadFrame, "a session needs a space and a valid sessionId")))
+		return
 	}
+	a := machine.ActionOf(cmd.Body, machine.Sender{User: cmd.User, Trace: cmd.Trace}, newRunID)
+	if a == nil {
+		done(protocol.Refusal(protocol.Errorf(protocol.BadFrame, "expected a prompt, a cancel, or an approve with approved")))
+		return
+	}
+	if starts, ok := a.(machine.Starter); ok {
+		done = rt.admit(cmd.User, starts, done)
+	}
+	rt.submit(cmd.Session, a, done)
 }
+
+func newRunID() string { return "r" + strings.ToLower(rand.Text()[:15]) }
 
 // Do is like [Runtime.Submit], but waits for the answer. If ctx ends first, the
 // answer is "unavailable", and the command may still take effect.
 func (rt *Runtime) Do(ctx context.Context, cmd Command) protocol.Answer {
-	return await(ctx, func(done func(protocol.Answer)) { rt.Submit(cmd, done) })
+	return Await(ctx, func(done func(protocol.Answer)) { rt.Submit(cmd, done) })
 }
 
 // submit sends an action to the next commit. done may be nil.
-func (rt *Runtime) submit(key Key, a action, done func(protocol.Answer)) {
+func (rt *Runtime) submit(key Key, a machine.Action, done func(protocol.Answer)) {
 	s := rt.lock(key)
 	defer rt.unlock(s)
 	if !rt.closed.Load() {
-		rt.enqueue(s, input{action: a, done: done})
+		rt.enqueueLocked(s, pendingInput{Input: machine.Input{Action: a}, done: done})
 	} else if done != nil {
 		done(protocol.Refusal(errStopped))
 	}
 }
 
 // do submits an action and waits for its answer.
-func (rt *Runtime) do(ctx context.Context, key Key, a action) protocol.Answer {
-	return await(ctx, func(done func(protocol.Answer)) { rt.submit(key, a, done) })
+func (rt *Runtime) do(ctx context.Context, key Key, a machine.Action) protocol.Answer {
+	return Await(ctx, func(done func(protocol.Answer)) { rt.submit(key, a, done) })
 }
 
-// enqueue adds an input that is not held. The mutex is held.
-func (rt *Runtime) enqueue(s *session, in input) {
-	s.seal()
+// enqueueLocked adds an input, and has it committed at once.
+func (rt *Runtime) enqueueLocked(s *session, in pendingInput) {
+	s.flushDraftLocked()
 	s.pending = append(s.pending, in)
-	s.size += in.weight()
-	rt.schedule.hurry(s)
+	s.size += in.Weight()
+	rt.schedule.CommitNow(&s.slot)
 }
 
-func await(ctx context.Context, submit func(done func(protocol.Answer))) protocol.Answer {
+// Await calls submit, and waits for the answer that it gives to done, as [Runtime.Submit]
+// does. If ctx ends first, the answer is "unavailable".
+func Await(ctx context.Context, submit func(done func(protocol.Answer))) protocol.Answer {
 	answered := make(chan protocol.Answer, 1)
 	submit(func(answer protocol.Answer) { answered <- answer })
 	select {
 	case answer := <-answered:
 		return answer
 	case <-ctx.Done():
-		return refuse(protocol.Unavailable, "the request ended before its answer")
+		return protocol.Refusal(protocol.Errorf(protocol.Unavailable, "the request ended before its answer"))
 	}
 }

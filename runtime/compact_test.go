@@ -122,7 +122,7 @@ func TestADamagedBlockGivesAnErrorThatNamesItsSessionAndOthersGoOn(t *testing.T)
 		require.Contains(t, r.refused.Message, "session broken")
 		require.Equal(t, log, r.events+fromLine(log, bad.First), "all before the damage, and no more")
 		require.Equal(t, fromLine(log, bad.Last+1), s.resume(protocol.Frame{After: &bad.Last}).finish().events)
-		require.Equal(t, protocol.Internal, s.Runtime.History(t.Context(), s.Key, &protocol.Frame{}).Code)
+		require.Equal(t, protocol.Internal, s.Runtime.History(t.Context(), s.Key, protocol.HistoryQuery{}).Code)
 		require.Equal(t, sound, s.named("sound").replay())
 
 		var out strings.Builder

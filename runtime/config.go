@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/rs/zerolog"
 )
 
@@ -78,6 +79,14 @@ func (c *Config) tools() []Tool {
 	return tools
 }
 
+// rules gives what the state machine must know of c.
+func (c *Config) rules() machine.Rules {
+	return machine.Rules{
+		QueuedPrompts: c.Limits.QueuedPrompts, MaxSteps: c.MaxSteps,
+		ApprovalMillis: c.ApprovalTimeout.Milliseconds(), LeaseMillis: c.Lease.Milliseconds(), RetentionMillis: c.Retention.Milliseconds(),
+	}
+}
+
 // Bounds that no user has reason to move.
 const (
 	// deltaBytes bounds the text of one delta, so that even escaped it fits a frame.
@@ -86,26 +95,6 @@ const (
 	pendingBytes = 256 << 10
 	// batchBytes bounds a commit, so that no command waits long behind one.
 	batchBytes = 8 << 20
-	// blockBytes ends a block. A reader far behind decodes one block for each frame.
-	blockBytes = 192 << 10
-	// readBytes bounds one read of stored blocks.
-	readBytes = 64 << 10
-	// The newest events of all sessions stay in memory: recentBytes of them, which a full
-	// core commits in several seconds, and for recentFor, which outlasts a client's backoff.
-	recentBytes = 64 << 20
-	recentFor   = time.Minute
-	// recentEvents bounds how far back one session's are looked for there.
-	recentEvents = 4096
-	// parallelTools bounds the tools of one run that execute at once.
-	parallelTools = 16
-	// maxCrashes ends a run that may itself be what kills the process.
-	maxCrashes = 3
-	// storeTimeout turns a shared store's silence into "unavailable".
-	storeTimeout = 5 * time.Second
-	// retryAfter is the pause before the store is asked again.
-	retryAfter = 200 * time.Millisecond
 	// pollEvery bounds how late a deadline or another instance's run is picked up.
 	pollEvery = 400 * time.Millisecond
-	// packAfter lets a session rest before it is compacted.
-	packAfter = 10 * time.Second
 )

@@ -7,10 +7,11 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
-
-// frameBytes is what a frame of events holds, less room for its envelope.
-const frameBytes = protocol.EventsFrameBytes - 1024
 
 // Cursor is a reader's position in a session's log. Replay and live events are the
 // same to it, and it holds no events, so a slow reader costs nothing and delays
@@ -25,9 +26,9 @@ type Cursor struct {
 	// The rest is guarded by the session's mutex.
 	index int // in the session's cursors, or -1 once closed
 	// log is the one that next counts in, or zero while the reader has seen none.
-	log  LogID
+	log  store.LogID
 	next int64
-	// placedAt was the log's end at the resume. What came later is fresh, even from a shared store.
+	// placedAt was the log's end at the resume. Even with a shared store, later events may be read from memory.
 	placedAt int64
 	// woken says that wake has been called since the last Next.
 	woken bool
@@ -84,72 +85,28 @@ func (c *Cursor) Position() int64 {
 	return c.next - 1
 }
 
-// Resume places the cursor as a resume frame asks, and gives the session's head.
-// If the frame's cursor cannot be served, the first batch is a reset.
-func (c *Cursor) Resume(ctx context.Context, f *protocol.Frame) (head int64, refused *protocol.Error) {
-	refused = c.rt.withView(ctx, c.session.key, func(view logView) error {
-		next, reason, err := view.place(ctx, f)
+// Resume places the cursor as a resume asks, and gives the session's head.
+// If that position cannot be served, the first batch is a reset.
+func (c *Cursor) Resume(ctx context.Context, q protocol.ResumeQuery) (head int64, refused *protocol.Error) {
+	refused = c.rt.withView(ctx, c.session.key, func(view logread.View) error {
+		next, reason, err := view.Place(ctx, q)
 		if err != nil {
 			return err
 		}
 		c.session.mu.Lock()
 		defer c.session.mu.Unlock()
-		c.log, c.next, c.compact, c.reset = view.log, next, f.Compact, nil
-		c.placedAt, c.live = view.next, next == view.next
-		if head = view.next - 1; reason != "" {
-			c.reset = c.resetTo(next, view.state, reason)
+		c.log, c.next, c.compact, c.reset = view.Log, next, q.Compact, nil
+		c.placedAt, c.live = view.Next, next == view.Next
+		head = view.Next - 1
+		if reason != "" {
+			c.reset = c.resetTo(next, view.State, reason)
 		}
 		return nil
 	})
 	return head, refused
 }
 
-// place gives the seq at which a resume goes on, and the reason if that is not where it asked to.
-func (v logView) place(ctx context.Context, f *protocol.Frame) (next int64, reason string, err error) {
-	floor := v.state.Floor
-	if f.After != nil && *f.After >= 0 {
-		if reason, err = v.check(ctx, *f.After, f.AfterTime); reason == "" || err != nil {
-			return *f.After + 1, "", err
-		}
-	}
-	next = floor
-	if f.Window > 0 {
-		if next, err = v.startBefore(ctx, v.next, f.Window); err == nil {
-			next, err = v.keepQueued(ctx, next)
-		}
-	}
-	switch {
-	case reason != "":
-	case next > floor:
-		reason = protocol.ResetWindow
-	case next > 0:
-		reason = protocol.ResetTrimmed
-	}
-	return next, reason, err
-}
-
-// check gives the reason why a reader who has seen up to after cannot go on from there, or "".
-func (v logView) check(ctx context.Context, after int64, afterTime *int64) (string, error) {
-	switch {
-	case after >= v.next:
-		return protocol.ResetDiverged, nil
-	case after < v.state.Floor-1:
-		return protocol.ResetTrimmed, nil
-	case afterTime == nil:
-		return "", nil
-	}
-	logged := v.state.FloorTime
-	var err error
-	if after >= v.state.Floor {
-		logged, err = v.timeOf(ctx, after)
-	}
-	if err == nil && logged != *afterTime {
-		return protocol.ResetDiverged, nil
-	}
-	return "", err
-}
-
-func (c *Cursor) resetTo(next int64, st *state, reason string) *protocol.Reset {
+func (c *Cursor) resetTo(next int64, st *machine.State, reason string) *protocol.Reset {
 	return &protocol.Reset{Type: "reset", SessionID: c.session.key.ID, After: next - 1, HasMore: next > st.Floor, Reason: reason}
 }
 
@@ -160,7 +117,7 @@ func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) 
 	s := c.session
 	s.mu.Lock()
 	c.woken = false
-	if reset := c.nextReset(); reset != nil {
+	if reset := c.nextResetLocked(); reset != nil {
 		s.mu.Unlock()
 		return Batch{Reset: reset, More: true}, nil
 	}
@@ -168,29 +125,29 @@ func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) 
 		s.mu.Unlock()
 		return Batch{}, nil
 	}
-	view := c.rt.view(s)
+	view := c.rt.viewLocked(s)
 	if c.rt.shared != nil && c.next >= c.placedAt {
-		view.tail = s.tail
+		view.Tail = s.tail
 	}
 	s.mu.Unlock()
 
-	events, err := view.read(ctx, buf, c.next, view.next)
-	if errors.Is(err, errGone) {
+	events, err := view.Read(ctx, buf, c.next, view.Next)
+	if errors.Is(err, logread.ErrGone) {
 		if _, err = c.rt.load(ctx, s.key, true); err == nil {
 			return Batch{More: true}, nil
 		}
 	}
-	if errors.Is(err, ErrDamaged) {
+	if errors.Is(err, store.ErrDamaged) {
 		return Batch{}, c.rt.refusal(s.key, err)
 	} else if err != nil {
-		time.AfterFunc(retryAfter, c.wake)
+		time.AfterFunc(logread.RetryAfter, c.wake)
 		return Batch{}, nil
 	}
 	return c.advance(events, len(buf)), nil
 }
 
-// nextReset gives the reset that is due, if any, and moves the cursor with it. The mutex is held.
-func (c *Cursor) nextReset() (reset *protocol.Reset) {
+// nextResetLocked gives the reset that is due, if any, and moves the cursor with it. The mutex is held.
+func (c *Cursor) nextResetLocked() (reset *protocol.Reset) {
 	s := c.session
 	reason := protocol.ResetTrimmed
 	switch {
@@ -212,9 +169,10 @@ func (c *Cursor) nextReset() (reset *protocol.Reset) {
 // advance takes buf, to which events were appended from start on, and moves past as
 // many of them as fit in a frame.
 func (c *Cursor) advance(buf []byte, start int) Batch {
-	size, n := fitLines(buf[start:], frameBytes)
-	if buf = buf[:start+size]; c.compact && n > 1 {
-		buf = slices.Delete(protocol.AppendRanges(buf, buf[start:]), start, start+size)
+	size, n := eventlog.FitLines(buf[start:], eventlog.FrameBytes)
+	buf = buf[:start+size]
+	if c.compact && n > 1 {
+		buf = slices.Delete(eventlog.AppendRanges(buf, buf[start:]), start, start+size)
 	}
 	s := c.session
 	s.mu.Lock()
@@ -226,4 +184,17 @@ func (c *Cursor) advance(buf []byte, start int) Batch {
 	}
 	c.live = !batch.More
 	return batch
+}
+
+// History gives the events below Before, back through Limit
+// runs, or the newest of them that fit in a frame.
+func (rt *Runtime) History(ctx context.Context, key Key, q protocol.HistoryQuery) protocol.Answer {
+	var answer protocol.Answer
+	if refused := rt.withView(ctx, key, func(view logread.View) (err error) {
+		answer, err = view.Page(ctx, q)
+		return err
+	}); refused != nil {
+		return protocol.Refusal(refused)
+	}
+	return answer
 }

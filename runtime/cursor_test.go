@@ -52,22 +52,22 @@ func TestNothingIsVisibleOrAcknowledgedBeforeItsSync(t *testing.T) {
 	var woken, acked atomic.Bool
 	cursor := s.Runtime.Attach(s.Key, func() { woken.Store(true) })
 	defer cursor.Close()
-	_, refusal := cursor.Resume(ctx, &protocol.Frame{})
+	_, refusal := cursor.Resume(ctx, protocol.ResumeQuery{})
 	require.Nil(t, refusal)
 	_, _ = cursor.Next(ctx, nil)
 	woken.Store(false)
 
 	release := disk.hold()
 	defer release()
-	s.Runtime.Submit(runtime.Command{Session: s.Key, Frame: promptFrame("r1", "")}, func(protocol.Answer) { acked.Store(true) })
+	s.Runtime.Submit(runtime.Command{Session: s.Key, Body: promptFrame("r1", "").Command()}, func(protocol.Answer) { acked.Store(true) })
 	<-disk.held
-	head, _ := cursor.Resume(ctx, &protocol.Frame{})
+	head, _ := cursor.Resume(ctx, protocol.ResumeQuery{})
 	batch, _ := cursor.Next(ctx, nil)
 	page, _ := s.Runtime.List(ctx, runtime.ListQuery{Space: s.Key.Space})
 	require.EqualValues(t, -1, head)
 	require.Empty(t, batch.Events)
 	require.Empty(t, page.Sessions)
-	require.Empty(t, s.Runtime.History(ctx, s.Key, &protocol.Frame{Before: new(int64(9))}).Events)
+	require.Empty(t, s.Runtime.History(ctx, s.Key, protocol.HistoryQuery{Before: new(int64(9))}).Events)
 	require.False(t, woken.Load() || acked.Load())
 
 	release()
@@ -119,7 +119,7 @@ func TestACursorThatCannotBeServedGetsAReset(t *testing.T) {
 		"at another log's end": {protocol.Frame{After: &head, AfterTime: new(int64(1))}, true},
 	} {
 		cursor := s.Runtime.Attach(s.Key, func() {})
-		got, _ := cursor.Resume(context.Background(), &c.frame)
+		got, _ := cursor.Resume(context.Background(), c.frame.ResumeQuery())
 		require.Equal(t, head, got)
 		batch, _ := cursor.Next(context.Background(), nil)
 		if cursor.Close(); c.resets {

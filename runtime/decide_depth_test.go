@@ -45,7 +45,7 @@ func TestDeeplyNestedValuesLeaveTheSessionReadable(t *testing.T) {
 			s := story{runtimetest.Open(t, rt, name), t, store, true}
 			s.tell("r1", name)
 			s.tell("r2", "go on")
-			require.NotPanics(t, func() { protocol.AppendJSON(nil, rt.History(t.Context(), s.Key, &protocol.Frame{})) })
+			require.NotPanics(t, func() { protocol.AppendJSON(nil, rt.History(t.Context(), s.Key, protocol.HistoryQuery{})) })
 			events := s.Until(runtimetest.Ended("r2"))
 			require.Equal(t, protocol.RunCompleted, events[len(events)-1].Type)
 			switch results := runtimetest.All(events, protocol.ToolResult); name {

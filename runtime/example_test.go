@@ -44,7 +44,7 @@ func ExampleAgent() {
 	// The same runId twice is one run.
 	prompt := runtime.Command{
 		Session: runtime.Key{Space: "team", ID: "a"}, User: "user-1",
-		Frame: protocol.Frame{Type: protocol.Prompt, RunID: "r1", Text: "Who am I?"},
+		Body: protocol.PromptCommand{RunID: "r1", Text: "Who am I?"},
 	}
 	fmt.Println(*rt.Do(context.Background(), prompt).Duplicate, *rt.Do(context.Background(), prompt).Duplicate)
 	fmt.Println(<-said)

@@ -8,6 +8,8 @@ import (
 	"sync"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 )
 
 // execution does the work of one lease: it begins each step and tool that the
@@ -30,11 +32,12 @@ type execution struct {
 	calls       map[string]bool
 	awaitsToken bool
 	renewing    bool
-	// pacing says that the agent waits in the schedule's line, and waited for how many deltas it has done so.
-	pacing bool
+	// throttled is set while the agent waits in [Turn.Pace]. The committer clears it.
+	throttled bool
+	// waited is how many more deltas may skip the line, since the agent has stood in it for them.
 	waited int
 	// The buffers of the last commit, for the next deltas.
-	spareInputs []input
+	spareInputs []pendingInput
 	spareText   []byte
 }
 
@@ -43,21 +46,21 @@ type prepared struct {
 	info RunInfo
 }
 
-// reconcile makes what executes here agree with the session's committed state.
+// reconcileLocked makes what executes here agree with the session's committed state.
 // It looks at the state and not at what changed, so it is right after a commit
-// whose reply was lost, too. The mutex is held.
-func (rt *Runtime) reconcile(s *session) {
+// whose reply was lost, too.
+func (rt *Runtime) reconcileLocked(s *session) {
 	st := s.state
 	if s.exec != nil && s.exec.term != st.Lease.Term {
-		rt.stopExecution(s)
+		rt.stopExecutionLocked(s)
 	}
 	if st.Lease.Owner != rt.id || rt.stopping.Load() {
 		return
 	}
-	view, r := rt.view(s), st.Run
-	view.patient = true
+	view, r := rt.viewLocked(s), st.Run
+	view.Retry = true
 	if s.exec == nil {
-		s.exec = rt.newExecution(s, view)
+		s.exec = rt.newExecutionLocked(s, view)
 	}
 	e := s.exec
 	if r.Stepping && e.step != r.Step {
@@ -65,7 +68,7 @@ func (rt *Runtime) reconcile(s *session) {
 		rt.working.Go(func() { e.takeStep(view) })
 	}
 	for _, c := range r.Calls {
-		if c.Phase == started && !e.calls[c.ID] {
+		if c.Phase == machine.Started && !e.calls[c.ID] {
 			if e.calls == nil {
 				e.calls = map[string]bool{}
 			}
@@ -75,22 +78,21 @@ func (rt *Runtime) reconcile(s *session) {
 	}
 }
 
-func (rt *Runtime) newExecution(s *session, view logView) *execution {
-	r := view.state.Run
-	e := &execution{rt: rt, session: s, term: view.state.Lease.Term, user: r.User, step: -1}
+func (rt *Runtime) newExecutionLocked(s *session, view logread.View) *execution {
+	r := view.State.Run
+	e := &execution{rt: rt, session: s, term: view.State.Lease.Term, user: r.User, step: -1}
 	e.awaitsToken = rt.cfg.Observer.FirstToken != nil && r.Step == 0 && r.Recoveries == 0
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.prepare = sync.OnceValues(func() (prepared, error) {
-		name := promptName(r.ID)
-		entries, err := view.entries(e.ctx, EntryRange{From: name, To: name + " ", Limit: 1})
+		value, err := view.Entry(e.ctx, machine.PromptName(r.ID))
 		if err != nil {
 			return prepared{}, err
 		}
-		var p promptEntry
-		if len(entries) == 0 || json.Unmarshal(entries[0].Value, &p) != nil {
-			return prepared{}, errGone
+		var p machine.PromptEntry
+		if json.Unmarshal(value, &p) != nil {
+			return prepared{}, logread.ErrGone
 		}
-		info := RunInfo{Session: s.key, RunID: r.ID, User: r.User, Thread: view.state.Thread, Prompt: p.Text, Context: p.Context}
+		info := RunInfo{Session: s.key, RunID: r.ID, User: r.User, Thread: view.State.Thread, Prompt: p.Text, Context: p.Context}
 		ctx, end := rt.trace(e.ctx, Operation{Kind: "run", Name: rt.cfg.AgentName, Session: s.key, RunID: r.ID, Parent: p.Trace})
 		if rt.cfg.Tracer != nil {
 			context.AfterFunc(e.ctx, func() { end(nil) })
@@ -101,19 +103,19 @@ func (rt *Runtime) newExecution(s *session, view logView) *execution {
 	return e
 }
 
-// stopExecution cancels whatever the session executes here, without waiting for it. The mutex is held.
-func (rt *Runtime) stopExecution(s *session) {
+// stopExecutionLocked cancels whatever the session executes here, without waiting for it.
+func (rt *Runtime) stopExecutionLocked(s *session) {
 	if e := s.exec; e != nil {
-		e.halt()
+		e.haltLocked()
 		s.exec = nil
 		rt.admission.add(e.user, -1)
 	}
 }
 
-func (e *execution) halt() {
+func (e *execution) haltLocked() {
 	e.over = true
 	e.cancel()
-	e.session.seal()
+	e.session.flushDraftLocked()
 	e.session.room.Broadcast()
 }
 
@@ -124,9 +126,9 @@ func (rt *Runtime) trace(ctx context.Context, op Operation) (context.Context, fu
 	return rt.cfg.Tracer(ctx, op)
 }
 
-// awaitRoom waits until the session may take more output, and reports whether the
-// turn still counts. The mutex is held, as for submit.
-func (e *execution) awaitRoom(t *Turn) bool {
+// awaitRoomLocked waits until the session may take more output, and reports whether the
+// turn still counts.
+func (e *execution) awaitRoomLocked(t *Turn) bool {
 	for !e.over && !t.over {
 		if e.session.size < pendingBytes {
 			return true
@@ -136,11 +138,11 @@ func (e *execution) awaitRoom(t *Turn) bool {
 	return false
 }
 
-// submit sends an output to the next commit.
-func (e *execution) submit(in input) {
+// submitLocked sends an output to the next commit. done may be nil.
+func (e *execution) submitLocked(out machine.Output, done func(protocol.Answer)) {
 	e.outputs++
-	in.term, in.n = e.term, e.outputs
-	e.rt.enqueue(e.session, in)
+	out.Term, out.N = e.term, e.outputs
+	e.rt.enqueueLocked(e.session, pendingInput{Input: machine.Input{Output: out}, done: done})
 }
 
 // awaitCommit returns once all that was submitted is durable under this lease.
@@ -148,7 +150,7 @@ func (e *execution) awaitCommit(ctx context.Context) error {
 	committed := make(chan struct{})
 	e.session.mu.Lock()
 	if !e.over {
-		e.submit(input{done: func(protocol.Answer) { close(committed) }})
+		e.submitLocked(machine.Output{}, func(protocol.Answer) { close(committed) })
 	}
 	e.session.mu.Unlock()
 	select {

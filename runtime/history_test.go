@@ -14,7 +14,7 @@ import (
 // pagesBefore joins all pages of history below a seq, and counts them.
 func (s story) pagesBefore(before int64, limit int, compact bool) (log string, pages int) {
 	for more := true; more; pages++ {
-		answer := s.Runtime.History(s.t.Context(), s.Key, &protocol.Frame{Before: &before, Limit: limit, Compact: compact})
+		answer := s.Runtime.History(s.t.Context(), s.Key, protocol.HistoryQuery{Before: &before, Limit: limit, Compact: compact})
 		require.Nil(s.t, answer.Error)
 		var page []byte
 		for _, event := range answer.Events {

@@ -1,5 +1,11 @@
 package runtime
 
+import (
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+)
+
 // SessionsInMemory lets tests see that a session has left.
 func (rt *Runtime) SessionsInMemory() (n int) {
 	rt.eachSession(func(*session) { n++ })
@@ -10,21 +16,14 @@ func (rt *Runtime) SessionsInMemory() (n int) {
 func (t *Turn) AwaitCommit() { _ = t.exec.awaitCommit(t.exec.ctx) }
 
 // RecentFor is how long events stay in memory.
-const RecentFor = recentFor
+const RecentFor = eventlog.RecentFor
 
 // ForgetRecent makes the next reads ask the store.
 func (rt *Runtime) ForgetRecent() {
-	rt.recent.mu.Lock()
-	for len(rt.recent.pages) > 0 {
-		rt.recent.dropPage()
-	}
-	rt.recent.mu.Unlock()
+	rt.recent.Expire(time.Now())
+	rt.recent.Expire(time.Now().Add(eventlog.RecentFor))
 	rt.forget()
 }
 
 // SetBudget makes a few sessions a heavy load.
-func (rt *Runtime) SetBudget(units float64) {
-	rt.schedule.mu.Lock()
-	defer rt.schedule.mu.Unlock()
-	rt.schedule.budget = units
-}
+func (rt *Runtime) SetBudget(units float64) { rt.schedule.SetBudget(units) }

@@ -163,7 +163,7 @@ func (s story) resume(f protocol.Frame) *reading {
 	s.forget()
 	r := &reading{Cursor: s.Runtime.Attach(s.Key, func() {}), forget: s.forget}
 	s.t.Cleanup(r.Close)
-	_, r.refused = r.Resume(s.t.Context(), &f)
+	_, r.refused = r.Resume(s.t.Context(), f.ResumeQuery())
 	return r
 }
 

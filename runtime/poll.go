@@ -6,6 +6,9 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // every calls do at intervals until ctx ends.
@@ -28,13 +31,13 @@ func (rt *Runtime) pollDue(ctx context.Context) {
 	if rt.draining.Load() {
 		return
 	}
-	limited, cancel := context.WithTimeout(ctx, storeTimeout)
+	limited, cancel := context.WithTimeout(ctx, logread.StoreTimeout)
 	defer cancel()
-	keys, _ := rt.cfg.Store.Scan(limited, Due, 0, batch) // the next poll asks again
+	keys, _ := rt.cfg.Store.Scan(limited, store.Due, 0, batch) // the next poll asks again
 	var ticked sync.WaitGroup
 	for _, key := range keys {
 		ticked.Add(1)
-		rt.submit(key, tick{}, func(protocol.Answer) { ticked.Done() })
+		rt.submit(key, machine.Tick{}, func(protocol.Answer) { ticked.Done() })
 	}
 	ticked.Wait()
 }
@@ -44,7 +47,7 @@ func (rt *Runtime) renewLeases() {
 	rt.eachSession(func(s *session) {
 		if e := s.exec; e != nil && !e.renewing {
 			e.renewing = true
-			rt.enqueue(s, input{action: tick{}, done: func(protocol.Answer) { e.renewing = false }})
+			rt.enqueueLocked(s, pendingInput{Input: machine.Input{Action: machine.Tick{}}, done: func(protocol.Answer) { e.renewing = false }})
 		}
 	})
 }

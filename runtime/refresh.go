@@ -6,31 +6,36 @@ import (
 	"errors"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/pacing"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // load gives a view of the session that holds every commit acknowledged so far, on any instance.
-func (rt *Runtime) load(ctx context.Context, key Key, force bool) (logView, error) {
+func (rt *Runtime) load(ctx context.Context, key Key, force bool) (logread.View, error) {
 	s := rt.lock(key)
 	if s.state != nil && rt.shared == nil && !force {
 		defer rt.unlock(s)
-		return rt.view(s), nil
+		return rt.viewLocked(s), nil
 	}
 	loaded := make(chan loadResult, 1)
 	s.waiters = append(s.waiters, loaded)
-	rt.schedule.refresh(s)
+	rt.schedule.Refresh(&s.slot)
 	rt.unlock(s)
 	select {
 	case result := <-loaded:
 		return result.view, result.err
 	case <-ctx.Done():
-		return logView{}, ctx.Err()
+		return logread.View{}, ctx.Err()
 	case <-rt.stopped:
-		return logView{}, errStopped
+		return logread.View{}, errStopped
 	}
 }
 
 // withView calls read with a view as load gives it, and again with a newer one if events went while it read.
-func (rt *Runtime) withView(ctx context.Context, key Key, read func(logView) error) *protocol.Error {
+func (rt *Runtime) withView(ctx context.Context, key Key, read func(logread.View) error) *protocol.Error {
 	for force := false; ; force = true {
 		view, err := rt.load(ctx, key, force)
 		if err == nil {
@@ -38,14 +43,14 @@ func (rt *Runtime) withView(ctx context.Context, key Key, read func(logView) err
 		}
 		if err == nil {
 			return nil
-		} else if !errors.Is(err, errGone) {
+		} else if !errors.Is(err, logread.ErrGone) {
 			return rt.refusal(key, err)
 		}
 	}
 }
 
 type loadResult struct {
-	view logView
+	view logread.View
 	err  error
 }
 
@@ -61,67 +66,50 @@ func (c *committer) refresh(sessions []*session) {
 	for i, s := range sessions {
 		s.mu.Lock()
 		keys[i], waiters[i], watched[i] = s.key, s.waiters, len(s.cursors) > 0 && s.state != nil
-		s.waiters, s.stale, s.committing = nil, false, true
+		s.waiters, s.committing = nil, true
+		s.slot.Leave(pacing.Stale)
 		s.mu.Unlock()
 	}
-	ctx, cancel := c.storeContext()
+	ctx, cancel := c.rt.storeContext()
 	defer cancel()
-	records, errs := c.readRecords(ctx, keys)
+	records, errs := logread.ReadRecords(ctx, c.rt.cfg.Store, keys)
 	news := c.readNews(ctx, sessions, records, watched)
 	for i, s := range sessions {
 		st, err := s.state, errs[i]
 		if err == nil && (st == nil || !bytes.Equal(records[i].State, s.record.State)) {
-			st, err = decodeState(&records[i])
+			st, err = machine.DecodeState(&records[i])
 		}
 		s.mu.Lock()
 		s.committing = false
-		c.confirm(s, records[i].Version)
+		c.confirmLocked(s, records[i].Version)
 		if err == nil && (st != s.state || records[i].Next != s.record.Next || records[i].Version != s.record.Version) {
-			c.publish(s, &records[i], st, s.record.Next, news[i])
-			s.wake()
+			c.rt.publishLocked(s, &records[i], st, s.record.Next, news[i])
+			s.wakeLocked()
 		}
 		for _, waiter := range waiters[i] {
-			waiter <- loadResult{c.view(s), err}
+			waiter <- loadResult{c.rt.viewLocked(s), err}
 		}
-		c.unlock(s)
+		c.rt.unlock(s)
 	}
-}
-
-// readRecords keeps one damaged record from failing those read with it.
-func (c *committer) readRecords(ctx context.Context, keys []Key) ([]Record, []error) {
-	records, err := c.cfg.Store.Records(ctx, keys)
-	errs := make([]error, len(keys))
-	if err == nil {
-		return records, errs
-	}
-	records = make([]Record, len(keys))
-	for i := range keys {
-		errs[i] = err
-		if errors.Is(err, ErrDamaged) && len(keys) > 1 {
-			one, oneErr := c.readRecords(ctx, keys[i:i+1])
-			records[i], errs[i] = one[0], oneErr[0]
-		}
-	}
-	return records, errs
 }
 
 // readNews reads the events past each session's known head. What it cannot get, readers ask for themselves.
-func (c *committer) readNews(ctx context.Context, sessions []*session, records []Record, watched []bool) [][]byte {
+func (c *committer) readNews(ctx context.Context, sessions []*session, records []store.Record, watched []bool) [][]byte {
 	news := make([][]byte, len(sessions))
-	var spans []Span
+	var spans []store.Span
 	var owners []int
 	for i, s := range sessions {
 		if r := &records[i]; watched[i] && r.Next > s.record.Next && (r.Log == s.record.Log || !s.record.Exists()) {
-			spans = append(spans, Span{Log: r.Log, From: s.record.Next, To: r.Next - 1, MaxBytes: readBytes})
+			spans = append(spans, store.Span{Log: r.Log, From: s.record.Next, To: r.Next - 1, MaxBytes: logread.ReadBytes})
 			owners = append(owners, i)
 		}
 	}
 	if len(spans) == 0 {
 		return news
 	}
-	lists, _ := c.cfg.Store.Blocks(ctx, spans)
+	lists, _ := c.rt.cfg.Store.Blocks(ctx, spans)
 	for n, blocks := range lists {
-		news[owners[n]], _ = joinBlocks(nil, blocks, spans[n].From, spans[n].To+1)
+		news[owners[n]], _ = eventlog.JoinBlocks(nil, blocks, spans[n].From, spans[n].To+1)
 	}
 	return news
 }
@@ -139,8 +127,9 @@ func (rt *Runtime) watch(ctx context.Context) {
 			if s == nil {
 				continue
 			}
-			if s.mu.Lock(); !s.gone {
-				rt.schedule.refresh(s)
+			s.mu.Lock()
+			if !s.gone {
+				rt.schedule.Refresh(&s.slot)
 			}
 			s.mu.Unlock()
 		}
@@ -157,7 +146,7 @@ func (rt *Runtime) changed(ctx context.Context) []Key {
 	if len(keys) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, logread.StoreTimeout)
 	defer cancel()
 	keys, _ = rt.shared.Changed(ctx, keys, versions)
 	return keys

@@ -45,7 +45,7 @@ func TestRetentionRemovesEndedRunsFromTheFrontAndThenTheSession(t *testing.T) {
 			require.GreaterOrEqual(t, e.Seq, cut, e.Name)
 		}
 		require.True(t, *s.Prompt("r3", "say 3").Duplicate)
-		require.False(t, *s.Runtime.History(t.Context(), s.Key, &protocol.Frame{}).HasMore)
+		require.False(t, *s.Runtime.History(t.Context(), s.Key, protocol.HistoryQuery{}).HasMore)
 		s.tell("r4", "recall")
 		require.Regexp(t, `r3-2 [0-9a-f]{32}"kept-r3"$`, runtimetest.Text(decodeLines(t, s.replay())))
 

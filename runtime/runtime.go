@@ -11,6 +11,12 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/maintenance"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/pacing"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/rs/zerolog"
 )
 
@@ -30,8 +36,8 @@ type Runtime struct {
 	// resting lists the sessions that are in memory only for their recent events.
 	resting []restingSession
 
-	recent    recent
-	schedule  *schedule
+	recent    eventlog.Recent
+	schedule  *pacing.Schedule[*session]
 	admission admission
 
 	// The stages of a shutdown: no new run, no new step or tool, no new command.
@@ -58,31 +64,39 @@ func Start(cfg Config) (*Runtime, error) {
 	rt := &Runtime{
 		cfg: cfg.WithDefaults(), id: rand.Text()[:12],
 		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
-		sessions: map[Key]*session{}, schedule: newSchedule(), stopped: make(chan struct{}),
-		admission: admission{byUser: map[string]int{}}, recent: recent{limit: recentBytes},
+		sessions: map[Key]*session{}, schedule: pacing.New[*session](), stopped: make(chan struct{}),
+		admission: admission{byUser: map[string]int{}}, recent: eventlog.Recent{Limit: eventlog.RecentBytes},
 	}
 	rt.shared, _ = cfg.Store.(SharedStore)
 	ctx, cancel := context.WithCancel(context.Background())
 	rt.cancel = cancel
 	if rt.shared == nil {
 		// No lease can be a living owner's, so none is waited for.
-		keys, err := cfg.Store.Scan(ctx, Due, Never, math.MaxInt32)
+		keys, err := cfg.Store.Scan(ctx, store.Due, store.Never, math.MaxInt32)
 		if err != nil {
 			cancel()
 			return nil, fmt.Errorf("finding unfinished runs: %w", err)
 		}
 		for _, key := range keys {
-			rt.submit(key, tick{}, nil)
+			rt.submit(key, machine.Tick{}, nil)
 		}
 	} else {
 		rt.loops.Go(func() { rt.watch(ctx) })
 		rt.loops.Go(func() { every(ctx, rt.cfg.Lease/4, rt.renewLeases) })
 	}
-	rt.committer.Go(func() { (&committer{Runtime: rt}).run(rt.stopped) })
+	rt.committer.Go(func() { (&committer{rt: rt}).run(rt.stopped) })
 	rt.loops.Go(func() { every(ctx, pollEvery, func() { rt.pollDue(ctx) }) })
-	rt.loops.Go(func() { rt.housekeep(ctx) })
-	rt.loops.Go(func() { every(ctx, housekeepEvery, rt.forget) })
+	housekeeping := maintenance.New(rt.maintenanceOptions())
+	rt.loops.Go(func() { every(ctx, maintenance.Every, func() { housekeeping.Work(ctx) }) })
+	rt.loops.Go(func() { every(ctx, maintenance.Every, rt.forget) })
 	return rt, nil
+}
+
+func (rt *Runtime) maintenanceOptions() maintenance.Options {
+	return maintenance.Options{
+		Store: rt.cfg.Store, Retention: rt.cfg.Retention,
+		Submit: rt.submit, Loaded: rt.schedule.Loaded, Draining: rt.draining.Load, LogDamage: rt.logDamage,
+	}
 }
 
 // AgentName is [Config].AgentName, or its default.
@@ -135,7 +149,7 @@ func (rt *Runtime) Close() {
 					in.done(protocol.Refusal(errStopped))
 				}
 			}
-			s.seal()
+			s.flushDraftLocked()
 			s.pending = nil
 		})
 		waitAtMost(&rt.working, time.Second)
@@ -149,11 +163,11 @@ func (rt *Runtime) releaseAll() {
 		if s.exec == nil && len(s.pending) == 0 && !s.committing {
 			return
 		}
-		rt.stopExecution(s)
+		rt.stopExecutionLocked(s)
 		released.Add(1)
-		rt.enqueue(s, input{action: release{}, done: func(protocol.Answer) { released.Done() }})
+		rt.enqueueLocked(s, pendingInput{Input: machine.Input{Action: machine.Release{}}, done: func(protocol.Answer) { released.Done() }})
 	})
-	waitAtMost(&released, 2*storeTimeout)
+	waitAtMost(&released, 2*logread.StoreTimeout)
 }
 
 func waitAtMost(group *sync.WaitGroup, limit time.Duration) {

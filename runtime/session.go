@@ -3,6 +3,14 @@ package runtime
 import (
 	"slices"
 	"sync"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/pacing"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // session is a session's presence in memory. It is there only while it has
@@ -12,21 +20,23 @@ type session struct {
 	mu  sync.Mutex
 	key Key
 	// state is nil until the record has been read.
-	state  *state
-	record Record
-	tail   tail
+	state  *machine.State
+	record store.Record
+	tail   eventlog.Tail
 
-	pending []input
+	pending []pendingInput
 	// drafting holds the text of the last of them, if that can still grow.
 	drafting *draft
 	// size is the weight of pending, and room tells an agent that waits that it fell.
 	size int
 	room sync.Cond
-	// The session's places in the schedule, and whether the committer has it now.
-	urgent, held, stale, committing bool
+	slot pacing.Slot[*session]
+	// committing is set while the committer writes or reads the session's record.
+	committing bool
 	// gone says that the session has left memory, and must be looked up again.
 	gone bool
-	// resting says that the runtime lists it as that.
+	// resting is set by unlock while the session is in the runtime's list of those that stay only
+	// for their recent events. forget clears it.
 	resting bool
 	// waiters wait for the record to be read.
 	waiters []chan<- loadResult
@@ -40,6 +50,15 @@ type session struct {
 	readers int
 }
 
+// pendingInput is an input that waits for its commit.
+type pendingInput struct {
+	machine.Input
+	// done gets the answer after the commit. It runs under the session's mutex, and must not block.
+	done func(protocol.Answer)
+	// tries counts the commits that held it and failed.
+	tries int
+}
+
 // lock gives the session, with its mutex held. Release it with unlock.
 func (rt *Runtime) lock(key Key) *session {
 	for {
@@ -47,11 +66,12 @@ func (rt *Runtime) lock(key Key) *session {
 		s := rt.sessions[key]
 		if s == nil {
 			s = &session{key: key}
-			s.room.L = &s.mu
+			s.room.L, s.slot.Session = &s.mu, s
 			rt.sessions[key] = s
 		}
 		rt.mu.Unlock()
-		if s.mu.Lock(); !s.gone {
+		s.mu.Lock()
+		if !s.gone {
 			return s
 		}
 		s.mu.Unlock()
@@ -61,13 +81,13 @@ func (rt *Runtime) lock(key Key) *session {
 // unlock releases the session's mutex, and lets it leave memory if nothing needs it.
 func (rt *Runtime) unlock(s *session) {
 	defer s.mu.Unlock()
-	if s.exec != nil || len(s.cursors)+len(s.pending) > 0 || s.stale || s.committing || s.gone {
+	if s.exec != nil || len(s.cursors)+len(s.pending) > 0 || s.slot.In(pacing.Stale) || s.committing || s.gone {
 		return
 	}
 	rt.mu.Lock()
 	defer rt.mu.Unlock()
 	// In a shared store, each session in memory costs queries.
-	if rt.shared != nil || !rt.recent.holds(s.tail) {
+	if rt.shared != nil || !rt.recent.Holds(s.tail) {
 		s.gone = true
 		delete(rt.sessions, s.key)
 	} else if !s.resting {
@@ -75,19 +95,19 @@ func (rt *Runtime) unlock(s *session) {
 	}
 }
 
-// restingSession has the tail that its session had when it was listed.
+// restingSession is a session that stays until the events of that tail have left memory.
 type restingSession struct {
 	session *session
-	tail    tail
+	tail    eventlog.Tail
 }
 
 // forget lets old events leave memory, and the sessions that stayed for them.
 func (rt *Runtime) forget() {
-	rt.recent.expire()
+	rt.recent.Expire(time.Now())
 	var over []*session
 	rt.mu.Lock()
 	rt.resting = slices.DeleteFunc(rt.resting, func(r restingSession) bool {
-		held := rt.recent.holds(r.tail)
+		held := rt.recent.Holds(r.tail)
 		if !held {
 			over = append(over, r.session)
 		}
@@ -110,42 +130,43 @@ func (rt *Runtime) eachSession(visit func(*session)) {
 	}
 	rt.mu.Unlock()
 	for _, s := range all {
-		if s.mu.Lock(); !s.gone {
+		s.mu.Lock()
+		if !s.gone {
 			visit(s)
 		}
 		s.mu.Unlock()
 	}
 }
 
-// view reads the log as far as the session knows it. The mutex is held.
-func (rt *Runtime) view(s *session) logView {
-	v := logView{reader: rt.cfg.Store, key: s.key, log: s.record.Log, next: s.record.Next, state: s.state, recent: &rt.recent}
+// viewLocked reads the log as far as the session knows it.
+func (rt *Runtime) viewLocked(s *session) logread.View {
+	v := logread.View{Reader: rt.cfg.Store, Key: s.key, Log: s.record.Log, Next: s.record.Next, State: s.state, Recent: &rt.recent}
 	// A shared store may have failed over to a copy that holds other events than were seen here.
 	if rt.shared == nil {
-		v.tail = s.tail
+		v.Tail = s.tail
 	}
 	return v
 }
 
-// publish makes a durable record the session's own, with the events from seq first
-// that came with it, and lets the execution follow. The mutex is held.
-func (rt *Runtime) publish(s *session, record *Record, st *state, first int64, events []byte) {
+// publishLocked makes a durable record the session's own, with the events from seq first
+// that came with it, and lets the execution follow.
+func (rt *Runtime) publishLocked(s *session, record *store.Record, st *machine.State, first int64, events []byte) {
 	// A shared store may have gone back.
-	if record.Log != s.record.Log || record.Next < s.tail.next {
-		s.tail = tail{}
+	if record.Log != s.record.Log || record.Next < s.tail.Next {
+		s.tail = eventlog.Tail{}
 	}
 	changed := st != s.state
 	s.record, s.state = *record, st
 	if len(events) > 0 {
-		rt.recent.add(&s.tail, first, events)
+		rt.recent.Add(&s.tail, first, events)
 	}
 	if changed {
-		rt.reconcile(s)
+		rt.reconcileLocked(s)
 	}
 }
 
-// wake tells the readers to look, but not those who have yet to since the last time. The mutex is held.
-func (s *session) wake() {
+// wakeLocked tells the readers to look, but not those who have not looked since they were last told.
+func (s *session) wakeLocked() {
 	s.readers = 0
 	for _, c := range s.cursors {
 		if !c.woken {
@@ -154,24 +175,4 @@ func (s *session) wake() {
 			c.wake()
 		}
 	}
-}
-
-// inputBytes is the weight of an input without its contents.
-const inputBytes = 128
-
-// weight is about how much memory an input holds, and adds to a commit.
-func (in *input) weight() int {
-	n := inputBytes + len(in.text)
-	switch op := in.op.(type) {
-	case note:
-		n += len(op.data.Value)
-	case reportCall:
-		n += len(op.Args)
-	case callResult:
-		n += len(op.output)
-	}
-	if p, ok := in.action.(*prompt); ok {
-		n += 2*len(p.Frame.Text) + len(p.Frame.Context)
-	}
-	return n
 }

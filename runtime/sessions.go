@@ -8,6 +8,9 @@ import (
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // ListQuery asks for a page of a space's sessions.
@@ -25,7 +28,7 @@ type ListQuery struct {
 // prompt, and when its status changes.
 func (rt *Runtime) List(ctx context.Context, q ListQuery) (protocol.SessionPage, *protocol.Error) {
 	page := protocol.SessionPage{Sessions: []protocol.Session{}}
-	var after Position
+	var after store.Position
 	if q.Cursor != "" {
 		updated, id, _ := strings.Cut(q.Cursor, ".")
 		var err error
@@ -35,9 +38,9 @@ func (rt *Runtime) List(ctx context.Context, q ListQuery) (protocol.SessionPage,
 		after.ID = id
 	}
 	limit := cmp.Or(q.Limit, 50)
-	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	ctx, cancel := context.WithTimeout(ctx, logread.StoreTimeout)
 	defer cancel()
-	var rows []Listed
+	var rows []store.Listed
 	var err error
 	if q.Only == nil {
 		rows, err = rt.cfg.Store.List(ctx, q.Space, after, limit+1)
@@ -58,36 +61,36 @@ func (rt *Runtime) List(ctx context.Context, q ListQuery) (protocol.SessionPage,
 }
 
 // listOnly gives all of an allow-list that comes after a position, in the order of the list.
-func (rt *Runtime) listOnly(ctx context.Context, q ListQuery, after Position) ([]Listed, error) {
+func (rt *Runtime) listOnly(ctx context.Context, q ListQuery, after store.Position) ([]store.Listed, error) {
 	var keys []Key
 	for _, id := range slices.Compact(slices.Sorted(slices.Values(q.Only))) {
 		if protocol.ValidID(id) {
-			keys = append(keys, Key{q.Space, id})
+			keys = append(keys, Key{Space: q.Space, ID: id})
 		}
 	}
 	if len(keys) == 0 {
 		return nil, nil
 	}
 	records, err := rt.cfg.Store.Records(ctx, keys)
-	order := func(a Listed, b Position) int {
+	order := func(a store.Listed, b store.Position) int {
 		return cmp.Or(cmp.Compare(b.Updated, a.Record.Updated), cmp.Compare(b.ID, a.Key.ID))
 	}
-	var rows []Listed
+	var rows []store.Listed
 	for i, record := range records {
-		if row := (Listed{keys[i], record}); record.Exists() && (after == Position{} || order(row, after) > 0) {
+		if row := (store.Listed{Key: keys[i], Record: record}); record.Exists() && (after == store.Position{} || order(row, after) > 0) {
 			rows = append(rows, row)
 		}
 	}
-	slices.SortFunc(rows, func(a, b Listed) int { return order(a, Position{b.Record.Updated, b.Key.ID}) })
+	slices.SortFunc(rows, func(a, b store.Listed) int { return order(a, store.Position{Updated: b.Record.Updated, ID: b.Key.ID}) })
 	return rows, err
 }
 
-func rowOf(l Listed) protocol.Session {
-	st, err := decodeState(&l.Record)
+func rowOf(l store.Listed) protocol.Session {
+	st, err := machine.DecodeState(&l.Record)
 	if err != nil {
-		st = &state{} // opening the session names the damage; the list goes on
+		st = &machine.State{} // opening the session names the damage; the list goes on
 	}
-	return protocol.Session{SessionID: l.Key.ID, Title: st.Title, Head: l.Record.Next - 1, Status: st.status(), UpdatedAt: l.Record.Updated}
+	return protocol.Session{SessionID: l.Key.ID, Title: st.Title, Head: l.Record.Next - 1, Status: st.Status(), UpdatedAt: l.Record.Updated}
 }
 
 // Session gives a session's row of the list, or "not_found".
@@ -107,37 +110,14 @@ func (rt *Runtime) Rename(ctx context.Context, key Key, title string) (protocol.
 	if len(title) > protocol.TitleBytes {
 		return protocol.Session{}, protocol.Errorf(protocol.TooLarge, "title is %d bytes; the limit is %d", len(title), protocol.TitleBytes)
 	}
-	if err := rt.do(ctx, key, rename(title)).Error; err != nil {
+	if err := rt.do(ctx, key, machine.Rename(title)).Error; err != nil {
 		return protocol.Session{}, err
 	}
 	return rt.Session(ctx, key)
 }
 
-type rename string
-
-func (title rename) apply(d *decision) protocol.Answer {
-	if d.Record.Exists() {
-		d.state.Title = string(title)
-	}
-	return ack()
-}
-
 // Delete cancels a session's runs, and erases its events and its private data.
 // Its readers get a reset. Deleting a session that does not exist is no error.
 func (rt *Runtime) Delete(ctx context.Context, key Key) *protocol.Error {
-	return rt.do(ctx, key, erase{}).Error
-}
-
-type erase struct{}
-
-// What follows a delete belongs to another log, and so to another commit.
-func (erase) solitary() {}
-
-func (erase) apply(d *decision) protocol.Answer {
-	if d.Record.Exists() {
-		d.endAll(protocol.RunCancelled, protocol.Data{}) // for the endings that the operator hears of
-		d.Change = Change{Key: d.Key, Write: WriteAll, Erase: d.Record.Log}
-		d.state, d.events, d.missing, d.damage = &state{}, d.events[:0], nil, nil
-	}
-	return ack()
+	return rt.do(ctx, key, machine.Erase{}).Error
 }

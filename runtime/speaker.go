@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 )
 
 // Speaker emits the output of an agent or of one of its sub-agents. It is part of
@@ -19,7 +20,7 @@ type Speaker struct {
 	scope   int
 	// The start of a character whose end has not come yet, guarded by the session's mutex.
 	splitText, splitReasoning string
-	// streaming is the type of the delta that was emitted last, if nothing else came since. Same guard.
+	// streaming is the type of the delta that was emitted last, if nothing else came since. The session's mutex guards it too.
 	streaming string
 }
 
@@ -31,18 +32,18 @@ func (s *Speaker) Text(text string) { s.delta(protocol.MessageDelta, &s.splitTex
 func (s *Speaker) Reasoning(text string) { s.delta(protocol.ReasoningDelta, &s.splitReasoning, text) }
 
 // StartMessage shows that a message is coming, unless one is open.
-func (s *Speaker) StartMessage() { s.emit(startMessage{}) }
+func (s *Speaker) StartMessage() { s.emit(machine.StartMessage{}) }
 
 // EndMessage completes the open message, as the step's end would. A completed
 // message stays, and is in the history, even if the step is taken again.
 func (s *Speaker) EndMessage() {
-	s.flush(false)
-	s.emit(endMessage{})
+	s.endCharacters(false)
+	s.emit(machine.EndMessage{})
 }
 
 // Plan logs the whole of the current plan.
 func (s *Speaker) Plan(steps ...protocol.PlanStep) {
-	s.emit(note{protocol.PlanUpdated, protocol.Data{Steps: append([]protocol.PlanStep{}, steps...)}})
+	s.emit(machine.Note{EventType: protocol.PlanUpdated, Data: protocol.Data{Steps: append([]protocol.PlanStep{}, steps...)}})
 }
 
 // Custom logs value, encoded as JSON, for a node of the application's own.
@@ -52,7 +53,7 @@ func (s *Speaker) Custom(name string, value any) {
 		s.turn.fail(fmt.Errorf("custom event %.100q needs a name and a value that JSON can hold", name))
 		return
 	}
-	s.emit(note{protocol.Custom, protocol.Data{Name: name, Value: raw}})
+	s.emit(machine.Note{EventType: protocol.Custom, Data: protocol.Data{Name: name, Value: raw}})
 }
 
 // ReportCall logs a call of a tool that the agent, or its upstream, runs itself.
@@ -61,14 +62,14 @@ func (s *Speaker) Custom(name string, value any) {
 func (s *Speaker) ReportCall(ref string, req CallRequest) {
 	req.Args, _ = objectArgs(req.Args)
 	req.Private = s.turn.checked("a call's private data", req.Private)
-	s.emit(reportCall{ref, req})
+	s.emit(machine.ReportCall{Ref: ref, CallRequest: req})
 }
 
 // ReportResult logs what came of a reported call, as [Tool].Run would return it.
 // An unknown ref is ignored.
 func (s *Speaker) ReportResult(ref string, value any, err error) {
 	result := resultOf(value, err, s.turn.exec.rt.cfg.Limits.ToolOutputBytes)
-	result.ref = ref
+	result.Ref = ref
 	s.emit(result)
 }
 
@@ -77,8 +78,9 @@ func (s *Speaker) emit(op any) {
 	s.session.mu.Lock()
 	defer s.session.mu.Unlock()
 	s.streaming = ""
-	if exec.awaitRoom(s.turn) {
-		exec.submit(input{output: output{scope: s.scope, op: op}})
+	counts := exec.awaitRoomLocked(s.turn)
+	if counts {
+		exec.submitLocked(machine.Output{Scope: s.scope, Op: op}, nil)
 	}
 }
 
@@ -93,38 +95,34 @@ func objectArgs(args json.RawMessage) (json.RawMessage, bool) {
 
 // encodeValue encodes a value of an agent's or a tool's.
 func encodeValue(value any) (json.RawMessage, error) {
-	var buf bytes.Buffer
-	enc := json.NewEncoder(&buf)
-	enc.SetEscapeHTML(false)
-	if err := enc.Encode(value); err != nil {
+	encoded, err := protocol.EncodeJSON(nil, value)
+	if err != nil {
 		return nil, err
 	}
-	return bytes.ToValidUTF8(bytes.TrimSpace(buf.Bytes()), []byte("\uFFFD")), nil
+	return bytes.ToValidUTF8(encoded, []byte("\uFFFD")), nil
 }
 
 // resultOf turns what a tool returned into a result. Output past the limit becomes
 // a string of its start.
-func resultOf(value any, err error, limit int) callResult {
-	result := callResult{status: protocol.Completed}
+func resultOf(value any, err error, limit int) machine.CallResult {
+	result := machine.CallResult{Status: protocol.Completed}
 	if err == nil {
-		result.output, err = encodeValue(value)
+		result.Output, err = encodeValue(value)
 	}
 	if err != nil {
-		result.status, result.output = protocol.Failed, jsonString(err.Error())
+		result.Status, result.Output = protocol.Failed, machine.JSONString(err.Error())
 	}
-	if len(result.output) <= limit {
+	if len(result.Output) <= limit {
 		return result
 	}
 	var text string
-	if json.Unmarshal(result.output, &text) != nil {
-		text = string(result.output)
+	if json.Unmarshal(result.Output, &text) != nil {
+		text = string(result.Output)
 	}
 	// Escapes make the string longer than its text, by a factor that only encoding shows.
-	for n := min(len(text), limit); len(result.output) > limit && n > 0; n = n * max(limit-2, 0) / len(result.output) {
-		result.output = jsonString(text[:wholeCharacters(text[:n])])
+	for n := min(len(text), limit); len(result.Output) > limit && n > 0; n = n * max(limit-2, 0) / len(result.Output) {
+		result.Output = machine.JSONString(text[:machine.WholeCharacters(text[:n])])
 	}
-	result.truncated = true
+	result.Truncated = true
 	return result
 }
-
-func jsonString(text string) json.RawMessage { return protocol.AppendJSON(nil, text) }

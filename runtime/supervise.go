@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/rs/zerolog"
 )
 
@@ -51,9 +53,9 @@ func (e *execution) logError(op Operation) *zerolog.Event {
 	return e.rt.cfg.Log.Error().Str("space", op.Session.Space).Str("session", op.Session.ID).Str("run", op.RunID).Str(op.Kind, op.Name)
 }
 
-func (e *execution) takeStep(view logView) {
-	cfg, r := &e.rt.cfg, view.state.Run
-	op := Operation{Kind: "model", Name: cfg.AgentName, Session: view.key, RunID: r.ID}
+func (e *execution) takeStep(view logread.View) {
+	cfg, r := &e.rt.cfg, view.State.Run
+	op := Operation{Kind: "model", Name: cfg.AgentName, Session: view.Key, RunID: r.ID}
 	t := &Turn{Step: r.Step, Tools: cfg.tools(), exec: e, view: view}
 	t.session, t.turn = e.session, t
 	p, err := e.prepare()
@@ -73,23 +75,23 @@ func (e *execution) takeStep(view logView) {
 // wellFormed fills in what a RunError lacks. It is supervised, since unwrapping runs the error's own code.
 func wellFormed(err error) error {
 	if known, ok := errors.AsType[*RunError](err); ok {
-		return &RunError{Code: cmp.Or(known.Code, codeAgentError), Message: cmp.Or(known.Message, "the agent failed"), Reason: known.Reason}
+		return &RunError{Code: cmp.Or(known.Code, machine.CodeAgentError), Message: cmp.Or(known.Message, "the agent failed"), Reason: known.Reason}
 	}
 	return err
 }
 
 func (e *execution) endStep(t *Turn, op Operation, err error) {
 	if err == nil {
-		t.flush(false)
+		t.endCharacters(false)
 	}
-	var end endStep
-	t.set(func(current *endStep) { end, *current = *current, endStep{} })
+	var end machine.EndStep
+	t.set(func(current *machine.EndStep) { end, *current = *current, machine.EndStep{} })
 	if known, ok := errors.AsType[*RunError](err); ok {
-		end.failure = known
+		end.Failure = known
 	} else if errors.Is(err, errTimeout) {
-		end.failure = &RunError{Code: codeTimeout, Message: fmt.Sprintf("the agent's step took longer than %s", e.rt.cfg.StepTimeout)}
+		end.Failure = &RunError{Code: machine.CodeTimeout, Message: fmt.Sprintf("the agent's step took longer than %s", e.rt.cfg.StepTimeout)}
 	} else if err != nil {
-		end.failure = &RunError{Code: codeAgentError, Message: "the agent failed; the server's log has the cause"}
+		end.Failure = &RunError{Code: machine.CodeAgentError, Message: "the agent failed; the server's log has the cause"}
 		if e.ctx.Err() == nil && !errors.Is(err, errPanic) {
 			e.logError(op).Err(err).Msg("the agent failed")
 		}
@@ -99,25 +101,25 @@ func (e *execution) endStep(t *Turn, op Operation, err error) {
 	t.over = true
 	e.session.room.Broadcast()
 	if !e.over {
-		e.submit(input{output: output{op: end}})
+		e.submitLocked(machine.Output{Op: end}, nil)
 	}
 }
 
-func (e *execution) runTool(view logView, c call) {
+func (e *execution) runTool(view logread.View, c machine.OpenCall) {
 	cfg := &e.rt.cfg
-	finish := func(result callResult) {
-		result.id = c.ID
+	finish := func(result machine.CallResult) {
+		result.ID = c.ID
 		e.session.mu.Lock()
 		defer e.session.mu.Unlock()
 		if !e.over {
-			e.submit(input{output: output{op: result}})
+			e.submitLocked(machine.Output{Op: result}, nil)
 		}
 	}
 	fail := func(err error) { finish(resultOf(nil, err, cfg.Limits.ToolOutputBytes)) }
 	p, err := e.prepare()
 	var event protocol.Event
 	if err == nil {
-		event, err = view.event(e.ctx, c.Seq)
+		event, err = view.Event(e.ctx, c.Seq)
 	}
 	tools := cfg.tools()
 	i := slices.IndexFunc(tools, func(tool Tool) bool { return tool.Name == event.Data.Name })
@@ -125,7 +127,7 @@ func (e *execution) runTool(view logView, c call) {
 		fail(errors.New("the tool is no longer available, and did not run"))
 		return
 	}
-	op := Operation{Kind: "tool", Name: event.Data.Name, Session: view.key, RunID: p.info.RunID}
+	op := Operation{Kind: "tool", Name: event.Data.Name, Session: view.Key, RunID: p.info.RunID}
 	e.supervise(p.ctx, op, cfg.ToolTimeout,
 		func(ctx context.Context) (any, error) {
 			// Encoding runs the tool's own MarshalJSON, so it is supervised too.
@@ -133,7 +135,7 @@ func (e *execution) runTool(view logView, c call) {
 			return resultOf(value, err, cfg.Limits.ToolOutputBytes), err
 		},
 		func(value any, err error) {
-			result, returned := value.(callResult)
+			result, returned := value.(machine.CallResult)
 			switch {
 			case errors.Is(err, errTimeout):
 				fail(fmt.Errorf("the tool took longer than %s, and may have done part of its work", cfg.ToolTimeout))

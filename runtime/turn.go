@@ -12,6 +12,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 )
 
 // Turn is one step's view of its run, and its way to the log. Its methods may be
@@ -29,11 +31,11 @@ type Turn struct {
 
 	exec *execution
 	// view is the log as it was when the step began.
-	view logView
+	view logread.View
 	over bool // guarded by the session's mutex
 
 	mu     sync.Mutex
-	end    endStep
+	end    machine.EndStep
 	scopes int
 }
 
@@ -41,31 +43,32 @@ type Turn struct {
 // that is kept. Runs that were replaced are left out. It shows the log as it was
 // when the step began. Stop early, and older runs cost nothing.
 func (t *Turn) History(ctx context.Context) iter.Seq2[Exchange, error] {
-	return t.view.exchanges(ctx)
+	return t.view.Exchanges(ctx)
 }
 
 // Call asks for a tool. The step's calls are logged together when it returns nil,
 // and run in parallel.
 func (t *Turn) Call(req CallRequest) {
-	call := plannedCall{CallRequest: req}
+	call := machine.PlannedCall{CallRequest: req}
 	call.Private = t.checked("a call's private data", req.Private)
 	var object bool
-	if call.Args, object = objectArgs(req.Args); tooDeep(call.Args) {
+	call.Args, object = objectArgs(req.Args)
+	if machine.TooDeep(call.Args) {
 		call.Args, object = json.RawMessage("{}"), false
 	}
 	i := slices.IndexFunc(t.Tools, func(tool Tool) bool { return tool.Name == req.Name })
 	switch {
 	case i < 0:
-		call.refusal = fmt.Sprintf("There is no tool named %.100q.", req.Name)
+		call.Refusal = fmt.Sprintf("There is no tool named %.100q.", req.Name)
 	case !object:
-		call.refusal = "The tool did not run: its arguments were cut short, nested too deep, or were not a JSON object."
+		call.Refusal = "The tool did not run: its arguments were cut short, nested too deep, or were not a JSON object."
 	default:
-		call.needsApproval = t.Tools[i].NeedsApproval
+		call.NeedsApproval = t.Tools[i].NeedsApproval
 	}
 	if call.Name == "" {
 		call.Name = "unnamed"
 	}
-	t.set(func(end *endStep) { end.calls = append(end.calls, call) })
+	t.set(func(end *machine.EndStep) { end.Calls = append(end.Calls, call) })
 }
 
 // Ask puts a question to the user when the step returns nil. The next step finds
@@ -76,46 +79,46 @@ func (t *Turn) Ask(q Question) {
 		q.Private = json.RawMessage("null") // the entry is what marks a question in history
 	}
 	if q.Schema != nil {
-		if _, err := compileSchema(q.Schema, new(checks)); err != nil {
+		if err := machine.CheckSchema(q.Schema); err != nil {
 			t.fail(fmt.Errorf("a question's schema: %w", err))
 		}
 	}
-	t.set(func(end *endStep) { end.questions = append(end.questions, q) })
+	t.set(func(end *machine.EndStep) { end.Questions = append(end.Questions, q) })
 }
 
 // Keep stores JSON that users never see, such as signed thinking blocks, with the
 // step's end. It comes back as [Message.Private].
 func (t *Turn) Keep(private json.RawMessage) {
 	private = t.checked("a step's private data", private)
-	t.set(func(end *endStep) { end.private = private })
+	t.set(func(end *machine.EndStep) { end.Private = private })
 }
 
 // Finish gives the model's finish reason, which run.completed carries if this is the last step.
-func (t *Turn) Finish(reason string) { t.set(func(end *endStep) { end.finishReason = reason }) }
+func (t *Turn) Finish(reason string) { t.set(func(end *machine.EndStep) { end.FinishReason = reason }) }
 
 // KeepOpen lets the next step go on with this step's message, after the tools.
 // A crash in that step supersedes all of the message.
-func (t *Turn) KeepOpen() { t.set(func(end *endStep) { end.keepOpen = true }) }
+func (t *Turn) KeepOpen() { t.set(func(end *machine.EndStep) { end.KeepOpen = true }) }
 
 // Retry takes back the step so far, before another attempt: the open message and
 // sub-agents are superseded, and what was given to Call, Ask and Keep is forgotten.
 func (t *Turn) Retry() {
-	t.set(func(end *endStep) { *end = endStep{failure: end.failure} })
-	t.flush(true)
-	t.emit(retryStep{})
+	t.set(func(end *machine.EndStep) { *end = machine.EndStep{Failure: end.Failure} })
+	t.endCharacters(true)
+	t.emit(machine.RetryStep{})
 }
 
 // Retrying tells users that the step waits, and will make that attempt, counted from 1,
 // at that time. code says why the last one failed, as in a [RunError].
 func (t *Turn) Retrying(attempt int, code string, at time.Time) {
-	t.emit(note{protocol.RunRetrying, protocol.Data{Attempt: attempt, Code: code, RetryAt: at.UnixMilli()}})
+	t.emit(machine.Note{EventType: protocol.RunRetrying, Data: protocol.Data{Attempt: attempt, Code: code, RetryAt: at.UnixMilli()}})
 }
 
 // Unrepeatable marks the step as unsafe to take twice, and returns once that is
 // durable. A crash in it then fails the run with the code "interrupted". After an
 // error, do nothing and return it.
 func (t *Turn) Unrepeatable(ctx context.Context) error {
-	t.emit(forbidRepeat{})
+	t.emit(machine.ForbidRepeat{})
 	return t.exec.awaitCommit(ctx)
 }
 
@@ -123,11 +126,11 @@ func (t *Turn) Unrepeatable(ctx context.Context) error {
 // logged for it: the one given to [Turn.Usage], or else, after a cancel, a failure,
 // a retry or a crash, an estimate from inputTokens and the text streamed since.
 func (t *Turn) StartUsage(model string, inputTokens int64) {
-	t.emit(startUsage{protocol.Usage{Model: model, InputTokens: inputTokens, Estimated: true}})
+	t.emit(machine.StartUsage{Usage: protocol.Usage{Model: model, InputTokens: inputTokens, Estimated: true}})
 }
 
 // Usage logs what a model call cost.
-func (t *Turn) Usage(usage protocol.Usage) { t.emit(endUsage{usage}) }
+func (t *Turn) Usage(usage protocol.Usage) { t.emit(machine.EndUsage{Usage: usage}) }
 
 // Subagent starts a sub-agent. It ends with the step at the latest.
 func (t *Turn) Subagent(name string) *Subagent {
@@ -135,7 +138,7 @@ func (t *Turn) Subagent(name string) *Subagent {
 	t.scopes++
 	sub := &Subagent{Speaker{session: t.session, turn: t, scope: t.scopes}}
 	t.mu.Unlock()
-	sub.emit(startSubagent{name})
+	sub.emit(machine.StartSubagent{Name: name})
 	return sub
 }
 
@@ -148,11 +151,11 @@ func (s *Subagent) End(err error) {
 	if err != nil {
 		status = protocol.Failed
 	}
-	s.flush(false)
-	s.emit(endSubagent{status})
+	s.endCharacters(false)
+	s.emit(machine.EndSubagent{Status: status})
 }
 
-func (t *Turn) set(change func(*endStep)) {
+func (t *Turn) set(change func(*machine.EndStep)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	change(&t.end)
@@ -160,7 +163,9 @@ func (t *Turn) set(change func(*endStep)) {
 
 // fail makes the step fail when it returns, for a mistake of the agent's.
 func (t *Turn) fail(err error) {
-	t.set(func(end *endStep) { end.failure = &RunError{Code: codeAgentError, Message: err.Error()} })
+	t.set(func(end *machine.EndStep) {
+		end.Failure = &RunError{Code: machine.CodeAgentError, Message: err.Error()}
+	})
 }
 
 // checked gives a copy of raw that is safe to log, or nil.
@@ -168,7 +173,7 @@ func (t *Turn) checked(what string, raw json.RawMessage) json.RawMessage {
 	if len(raw) == 0 {
 		return nil
 	}
-	if !json.Valid(raw) || !utf8.Valid(raw) || tooDeep(raw) {
+	if !json.Valid(raw) || !utf8.Valid(raw) || machine.TooDeep(raw) {
 		t.fail(errors.New(what + " is not valid JSON, or nests too deep"))
 		return nil
 	}

@@ -226,7 +226,7 @@ func (w *world) session(id string) *session {
 
 func (s *session) do(frame protocol.Frame) {
 	s.t.Helper()
-	if answer := s.rt.Do(s.t.Context(), runtime.Command{Session: s.key, User: "auth0|é", Frame: frame}); answer.Error != nil {
+	if answer := s.rt.Do(s.t.Context(), runtime.Command{Session: s.key, User: "auth0|é", Body: frame.Command()}); answer.Error != nil {
 		s.t.Fatalf("%s: %v", frame.Type, answer.Error)
 	}
 }
@@ -254,7 +254,7 @@ func (s *session) latest() run {
 	s.t.Helper()
 	var events run
 	for before := int64(math.MaxInt64); len(events) == 0 || events[0].Type != protocol.RunStarted; before = events[0].Seq {
-		answer := s.rt.History(s.t.Context(), s.key, &protocol.Frame{Before: &before, Limit: 1})
+		answer := s.rt.History(s.t.Context(), s.key, protocol.HistoryQuery{Before: &before, Limit: 1})
 		if len(answer.Events) == 0 {
 			s.t.Fatalf("no history: %v", answer.Error)
 		}

@@ -51,7 +51,7 @@ func Open(t testing.TB, rt *runtime.Runtime, id string) Session {
 func (s Session) Try(frame protocol.Frame) protocol.Answer {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
-	return s.Runtime.Do(ctx, runtime.Command{Session: s.Key, User: "tester", Frame: frame})
+	return s.Runtime.Do(ctx, runtime.Command{Session: s.Key, User: "tester", Body: frame.Command()})
 }
 
 // Do sends a command that must be acknowledged.
@@ -84,7 +84,7 @@ func (s Session) Until(match func(protocol.Event) bool) []protocol.Event {
 		}
 	})
 	defer cursor.Close()
-	if _, err := cursor.Resume(ctx, &protocol.Frame{}); err != nil {
+	if _, err := cursor.Resume(ctx, protocol.ResumeQuery{}); err != nil {
 		s.T.Fatal(err)
 	}
 	var events []protocol.Event

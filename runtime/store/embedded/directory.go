@@ -13,7 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // The format stands in a file of its own, so that it is checked before Pebble
@@ -67,10 +67,10 @@ func (d directory) checkFormat() error {
 	defer func() { _ = f.Close() }()
 	var format int
 	if _, err := fmt.Fscanf(io.LimitReader(f, 100), formatLine, &format); err != nil || format < 1 {
-		return fmt.Errorf("store %s: %w: its %s file names no format; restore a backup", d.path, runtime.ErrDamaged, formatFile)
+		return fmt.Errorf("store %s: %w: its %s file names no format; restore a backup", d.path, store.ErrDamaged, formatFile)
 	}
-	if format > runtime.Format {
-		return fmt.Errorf("store %s has format %d, and this version reads up to %d; upgrade holdfast", d.path, format, runtime.Format)
+	if format > store.Format {
+		return fmt.Errorf("store %s has format %d, and this version reads up to %d; upgrade holdfast", d.path, format, store.Format)
 	}
 	return nil
 }
@@ -134,7 +134,7 @@ func (d directory) mark() error {
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(f, formatLine, runtime.Format)
+	_, err = fmt.Fprintf(f, formatLine, store.Format)
 	return errors.Join(err, d.restrict(name, 0o600), f.Sync(), f.Close(), d.sync(d.path))
 }
 
@@ -160,7 +160,7 @@ func (d directory) explain(err error) error {
 	case errors.Is(err, fs.ErrPermission), errors.Is(err, syscall.EROFS):
 		return fmt.Errorf("store %s is not writable (%w); make this user its owner or pass --store", d.path, oneLine{err})
 	case pebble.IsCorruptionError(err), errors.Is(err, pebble.ErrDBDoesNotExist):
-		return fmt.Errorf("store %s: %w (%w); restore a backup", d.path, runtime.ErrDamaged, oneLine{err})
+		return fmt.Errorf("store %s: %w (%w); restore a backup", d.path, store.ErrDamaged, oneLine{err})
 	default:
 		return fmt.Errorf("store %s cannot be opened (%w); check the path and the disk, or pass --store", d.path, oneLine{err})
 	}

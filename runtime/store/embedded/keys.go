@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"strings"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // The first byte of a key says what it holds. A number takes eight bytes and a
@@ -22,7 +22,7 @@ const (
 
 const (
 	numberBytes = 8
-	logKeyBytes = 1 + len(runtime.LogID{})
+	logKeyBytes = 1 + len(store.LogID{})
 	afterAll    = 0xff // follows each byte that can come after a tag or a log
 )
 
@@ -47,35 +47,35 @@ func cutName(s string) (name, rest string) {
 	return strings.ReplaceAll(name, nameNUL, "\x00"), rest
 }
 
-func appendSession(b []byte, k runtime.Key) []byte { return appendName(appendName(b, k.Space), k.ID) }
+func appendSession(b []byte, k store.Key) []byte { return appendName(appendName(b, k.Space), k.ID) }
 
-func session(b []byte) runtime.Key {
+func session(b []byte) store.Key {
 	space, rest := cutName(string(b))
 	id, _ := cutName(rest)
-	return runtime.Key{Space: space, ID: id}
+	return store.Key{Space: space, ID: id}
 }
 
-func recordKey(b []byte, k runtime.Key) []byte { return appendSession(append(b, tagRecord), k) }
+func recordKey(b []byte, k store.Key) []byte { return appendSession(append(b, tagRecord), k) }
 
 func listPrefix(b []byte, space string) []byte { return appendName(append(b, tagList), space) }
 
-func listKey(b []byte, k runtime.Key, updated int64) []byte {
+func listKey(b []byte, k store.Key, updated int64) []byte {
 	return appendName(appendNumber(listPrefix(b, k.Space), updated), k.ID)
 }
 
-func indexPrefix(b []byte, index runtime.Index, time int64) []byte {
+func indexPrefix(b []byte, index store.Index, time int64) []byte {
 	return appendNumber(append(b, tagIndex, byte(index)), time)
 }
 
-func logKey(b []byte, log runtime.LogID, tag byte) []byte {
+func logKey(b []byte, log store.LogID, tag byte) []byte {
 	return append(append(append(b, tagLog), log[:]...), tag)
 }
 
-func blockKey(b []byte, log runtime.LogID, last int64) []byte {
+func blockKey(b []byte, log store.LogID, last int64) []byte {
 	return appendNumber(logKey(b, log, tagBlock), last)
 }
 
-func entryKey(b []byte, log runtime.LogID, name string) []byte {
+func entryKey(b []byte, log store.LogID, name string) []byte {
 	return append(logKey(b, log, tagEntry), name...)
 }
 

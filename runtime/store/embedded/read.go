@@ -8,12 +8,12 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 func readError(err error) error {
-	if pebble.IsCorruptionError(err) && !errors.Is(err, runtime.ErrDamaged) {
-		return fmt.Errorf("%w: %w", runtime.ErrDamaged, oneLine{err})
+	if pebble.IsCorruptionError(err) && !errors.Is(err, store.ErrDamaged) {
+		return fmt.Errorf("%w: %w", store.ErrDamaged, oneLine{err})
 	}
 	return err
 }
@@ -58,7 +58,7 @@ func (v *view) walk(from, to []byte, reverse bool, visit visitor) error {
 }
 
 // record gives the record as it was stored, beside the error, if only its last block is damaged.
-func (v *view) record(key runtime.Key) (r runtime.Record, err error) {
+func (v *view) record(key store.Key) (r store.Record, err error) {
 	err = v.get(recordKey(nil, key), func(value []byte) (err error) {
 		r, err = v.catchUp(value)
 		return err
@@ -70,9 +70,9 @@ func (v *view) record(key runtime.Key) (r runtime.Record, err error) {
 }
 
 // catchUp decodes a record, with the progress of the blocks that were added since it was stored.
-func (v *view) catchUp(stored []byte) (runtime.Record, error) {
+func (v *view) catchUp(stored []byte) (store.Record, error) {
 	r, err := decodeRecord(stored)
-	if err != nil || r.Times[runtime.Due] == 0 {
+	if err != nil || r.Times[store.Due] == 0 {
 		return r, err
 	}
 	err = v.walk(blockKey(nil, r.Log, r.Next), logKey(nil, r.Log, tagBlock+1), true, func(key, value []byte) (bool, error) {
@@ -85,8 +85,8 @@ func (v *view) catchUp(stored []byte) (runtime.Record, error) {
 	return r, err
 }
 
-func (v *view) Records(_ context.Context, keys []runtime.Key) (records []runtime.Record, err error) {
-	records = make([]runtime.Record, len(keys))
+func (v *view) Records(_ context.Context, keys []store.Key) (records []store.Record, err error) {
+	records = make([]store.Record, len(keys))
 	for i, key := range keys {
 		if records[i], err = v.record(key); err != nil {
 			return nil, err
@@ -95,8 +95,8 @@ func (v *view) Records(_ context.Context, keys []runtime.Key) (records []runtime
 	return records, nil
 }
 
-func (v *view) Blocks(_ context.Context, spans []runtime.Span) (lists [][]runtime.Block, err error) {
-	lists = make([][]runtime.Block, len(spans))
+func (v *view) Blocks(_ context.Context, spans []store.Span) (lists [][]store.Block, err error) {
+	lists = make([][]store.Block, len(spans))
 	for i, span := range spans {
 		if lists[i], err = v.blocks(span); err != nil {
 			return nil, err
@@ -105,12 +105,12 @@ func (v *view) Blocks(_ context.Context, spans []runtime.Span) (lists [][]runtim
 	return lists, nil
 }
 
-func (v *view) blocks(span runtime.Span) (blocks []runtime.Block, err error) {
+func (v *view) blocks(span store.Span) (blocks []store.Block, err error) {
 	if span.From > span.To {
 		return nil, nil
 	}
 	size, more := 0, true
-	blocks = make([]runtime.Block, 0, min(span.To-span.From, 31)+1)
+	blocks = make([]store.Block, 0, min(span.To-span.From, 31)+1)
 	take := func(key, value []byte) (bool, error) {
 		b, _, err := decodeBlock(key, value)
 		if err != nil || b.First > span.To {
@@ -139,56 +139,56 @@ func (v *view) blocks(span runtime.Span) (blocks []runtime.Block, err error) {
 	return blocks, err
 }
 
-func (v *view) Entries(_ context.Context, r runtime.EntryRange) (entries []runtime.Entry, err error) {
+func (v *view) Entries(_ context.Context, r store.EntryRange) (entries []store.Entry, err error) {
 	if r.Limit <= 0 {
 		return nil, nil
 	}
 	err = v.walk(entryKey(nil, r.Log, r.From), entryKey(nil, r.Log, r.To), r.Reverse, func(key, stored []byte) (bool, error) {
 		seq, value, err := decodeEntry(stored)
-		entries = append(entries, runtime.Entry{Name: string(key[logKeyBytes+1:]), Seq: seq, Value: bytes.Clone(value)})
+		entries = append(entries, store.Entry{Name: string(key[logKeyBytes+1:]), Seq: seq, Value: bytes.Clone(value)})
 		return len(entries) < r.Limit, err
 	})
 	return entries, err
 }
 
-func (v *view) List(_ context.Context, space string, after runtime.Position, limit int) (page []runtime.Listed, err error) {
+func (v *view) List(_ context.Context, space string, after store.Position, limit int) (page []store.Listed, err error) {
 	if limit <= 0 {
 		return nil, nil
 	}
 	prefix := listPrefix(nil, space)
 	end := successor(prefix)
-	if after != (runtime.Position{}) {
-		end = listKey(nil, runtime.Key{Space: space, ID: after.ID}, after.Updated)
+	if after != (store.Position{}) {
+		end = listKey(nil, store.Key{Space: space, ID: after.ID}, after.Updated)
 	}
 	err = v.walk(prefix, end, true, func(key, _ []byte) (bool, error) {
 		id, _ := cutName(string(key[len(prefix)+numberBytes:]))
-		k := runtime.Key{Space: space, ID: id}
+		k := store.Key{Space: space, ID: id}
 		r, err := v.record(k)
-		if r.Exists() && errors.Is(err, runtime.ErrDamaged) {
+		if r.Exists() && errors.Is(err, store.ErrDamaged) {
 			err = nil // one session's damaged log must not take the list with it
 		}
-		page = append(page, runtime.Listed{Key: k, Record: r})
+		page = append(page, store.Listed{Key: k, Record: r})
 		return len(page) < limit, err
 	})
 	return page, err
 }
 
-func (v *view) All(_ context.Context, after runtime.Key, limit int) (page []runtime.Listed, err error) {
+func (v *view) All(_ context.Context, after store.Key, limit int) (page []store.Listed, err error) {
 	if limit <= 0 {
 		return nil, nil
 	}
 	err = v.walk(successor(recordKey(nil, after)), []byte{tagRecord + 1}, false, func(key, value []byte) (bool, error) {
 		r, err := v.catchUp(value)
-		page = append(page, runtime.Listed{Key: session(key[1:]), Record: r})
+		page = append(page, store.Listed{Key: session(key[1:]), Record: r})
 		return len(page) < limit, err
 	})
 	return page, err
 }
 
 // scan also gives the first time that it found, or until if there was none.
-func (v *view) scan(index runtime.Index, from, until int64, limit int) (keys []runtime.Key, first int64, err error) {
+func (v *view) scan(index store.Index, from, until int64, limit int) (keys []store.Key, first int64, err error) {
 	end := []byte{tagIndex, byte(index) + 1}
-	if until < runtime.Never {
+	if until < store.Never {
 		end = indexPrefix(nil, index, until+1)
 	}
 	first = until

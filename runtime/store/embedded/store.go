@@ -16,7 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/rs/zerolog"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // ErrInUse says that another process has the store open.
@@ -36,7 +36,7 @@ type Options struct {
 	ReadOnly bool
 }
 
-// Store is a [runtime.Store] on Pebble.
+// Store is a [store.Store] on Pebble.
 type Store struct {
 	dir  directory
 	opts Options
@@ -54,7 +54,7 @@ type Store struct {
 	closeOnce sync.Once
 }
 
-var _ runtime.Store = (*Store)(nil)
+var _ store.Store = (*Store)(nil)
 
 // OpenMemory opens a store that is gone when it is closed.
 func OpenMemory() (*Store, error) {

@@ -11,7 +11,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 const (
@@ -37,20 +37,20 @@ type sweeper struct {
 
 	mu       sync.Mutex
 	commits  int64
-	logs     map[runtime.LogID]struct{} // that blocks were removed from
+	logs     map[store.LogID]struct{} // that blocks were removed from
 	removals uint64
 	erasedAt time.Time // of the first Erase or Trim that is not swept; zero if none
 }
 
 type removal struct {
-	log    runtime.LogID
+	log    store.LogID
 	blocks int
 }
 
 func (sw *sweeper) start(s *Store) {
 	var ctx context.Context
 	ctx, sw.cancel = context.WithCancel(context.Background())
-	sw.done, sw.wake, sw.logs = make(chan struct{}), make(chan struct{}, 1), map[runtime.LogID]struct{}{}
+	sw.done, sw.wake, sw.logs = make(chan struct{}), make(chan struct{}, 1), map[store.LogID]struct{}{}
 	sw.note(nil, true) // the last process may have left marks
 	go func() {
 		defer close(sw.done)
@@ -113,10 +113,10 @@ func (sw *sweeper) run(ctx context.Context, s *Store) {
 		if erase {
 			sw.erasedAt = time.Time{}
 		}
-		var logs []runtime.LogID
+		var logs []store.LogID
 		if quiet && sw.removals*storeBytesPerRemoval >= size {
 			logs = slices.Collect(maps.Keys(sw.logs))
-			sw.logs, sw.removals = map[runtime.LogID]struct{}{}, 0
+			sw.logs, sw.removals = map[store.LogID]struct{}{}, 0
 		}
 		sw.mu.Unlock()
 
@@ -136,7 +136,7 @@ func (sw *sweeper) run(ctx context.Context, s *Store) {
 	}
 }
 
-func (sw *sweeper) putBack(logs []runtime.LogID, erasedAt time.Time) {
+func (sw *sweeper) putBack(logs []store.LogID, erasedAt time.Time) {
 	sw.mu.Lock()
 	defer sw.mu.Unlock()
 	if !erasedAt.IsZero() {
@@ -151,7 +151,7 @@ func (sw *sweeper) putBack(logs []runtime.LogID, erasedAt time.Time) {
 // extent is a range of keys. Neither of its ends is ever a stored key.
 type extent struct{ from, to []byte }
 
-func logExtent(log runtime.LogID) extent {
+func logExtent(log store.LogID) extent {
 	return extent{logKey(nil, log, 0), logKey(nil, log, afterAll)}
 }
 
@@ -166,7 +166,7 @@ func (s *Store) Sweep(ctx context.Context) error {
 
 // sweep rewrites the files that hold these logs, or anything that is marked.
 // It is not done if there are more marks, or a reader still sees the dead data.
-func (s *Store) sweep(ctx context.Context, logs []runtime.LogID) (done bool, err error) {
+func (s *Store) sweep(ctx context.Context, logs []store.LogID) (done bool, err error) {
 	v := s.views.acquire()
 	if !s.views.isOldest(v) {
 		s.views.release(v)
@@ -176,7 +176,7 @@ func (s *Store) sweep(ctx context.Context, logs []runtime.LogID) (done bool, err
 	var marks [][]byte
 	err = v.walk([]byte{tagSweep}, []byte{tagSweep + 1}, false, func(mark, record []byte) (bool, error) {
 		marks = append(marks, bytes.Clone(mark))
-		extents = append(extents, logExtent(runtime.LogID(mark[1+2*numberBytes:])),
+		extents = append(extents, logExtent(store.LogID(mark[1+2*numberBytes:])),
 			extent{bytes.Clone(record[:len(record)-1]), successor(record)})
 		return len(marks) < maxSweptLogs, nil
 	})

@@ -10,7 +10,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // writer is the Update in progress. Its buffers serve one after another, so
@@ -41,15 +41,15 @@ type place struct {
 	times   times
 }
 
-func placeOf(r *runtime.Record) place {
+func placeOf(r *store.Record) place {
 	if !r.Exists() {
 		return place{}
 	}
 	return place{listed: true, updated: r.Updated, times: r.Times}
 }
 
-// Update implements [runtime.Store].
-func (s *Store) Update(ctx context.Context, changes []*runtime.Change, decide func(runtime.Tx) error) error {
+// Update implements [store.Store].
+func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func(store.Tx) error) error {
 	w := &s.writer
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -65,7 +65,7 @@ func (s *Store) Update(ctx context.Context, changes []*runtime.Change, decide fu
 	for _, c := range changes {
 		c.Err = nil
 		if !c.Known {
-			if c.Record, c.Err = w.view.record(c.Key); c.Err != nil && !errors.Is(c.Err, runtime.ErrDamaged) {
+			if c.Record, c.Err = w.view.record(c.Key); c.Err != nil && !errors.Is(c.Err, store.ErrDamaged) {
 				return c.Err
 			}
 		}
@@ -75,7 +75,7 @@ func (s *Store) Update(ctx context.Context, changes []*runtime.Change, decide fu
 		return err
 	}
 	for i, c := range changes {
-		if c.Err == nil && c.Write != runtime.WriteNothing {
+		if c.Err == nil && c.Write != store.WriteNothing {
 			if err := w.apply(c, &w.was[i]); err != nil {
 				return err
 			}
@@ -107,7 +107,7 @@ func (s *Store) commit() error {
 func (w *writer) Now() int64  { return w.now }
 func (w *writer) Term() int64 { return w.term }
 
-func (w *writer) Values(_ context.Context, keys []runtime.EntryKey) ([][]byte, error) {
+func (w *writer) Values(_ context.Context, keys []store.EntryKey) ([][]byte, error) {
 	values := make([][]byte, len(keys))
 	for i, k := range keys {
 		w.key = entryKey(w.key[:0], k.Log, k.Name)
@@ -137,18 +137,18 @@ func (w *writer) remove(key []byte) {
 	w.key = key
 }
 
-func (w *writer) apply(c *runtime.Change, was *place) error {
+func (w *writer) apply(c *store.Change, was *place) error {
 	log := c.Record.Log
-	if c.Write == runtime.WriteAll {
+	if c.Write == store.WriteAll {
 		w.setRecord(c.Key, &c.Record, was)
 	}
-	if c.Erase != (runtime.LogID{}) {
+	if c.Erase != (store.LogID{}) {
 		_ = w.batch.DeleteRange(logKey(nil, c.Erase, 0), logKey(nil, c.Erase, afterAll), nil)
 		w.markForSweep(c.Key, c.Erase)
 	}
 	if c.Trim > 0 {
 		// Entries in a damaged file stay, rather than fail the other sessions' commit.
-		if err := w.trim(log, c.Trim); err != nil && !errors.Is(err, runtime.ErrDamaged) {
+		if err := w.trim(log, c.Trim); err != nil && !errors.Is(err, store.ErrDamaged) {
 			return fmt.Errorf("trim session %q: %w", c.Key.ID, err)
 		}
 		w.markForSweep(c.Key, log)
@@ -160,8 +160,8 @@ func (w *writer) apply(c *runtime.Change, was *place) error {
 		w.removed = append(w.removed, removal{log, len(c.Remove)})
 	}
 	for i := range c.Blocks {
-		var progress *runtime.Progress
-		if c.Write == runtime.WriteProgress {
+		var progress *store.Progress
+		if c.Write == store.WriteProgress {
 			progress = &c.Record.Progress
 		}
 		b := &c.Blocks[i]
@@ -179,7 +179,7 @@ func (w *writer) apply(c *runtime.Change, was *place) error {
 	return nil
 }
 
-func (w *writer) setRecord(key runtime.Key, r *runtime.Record, was *place) {
+func (w *writer) setRecord(key store.Key, r *store.Record, was *place) {
 	is := placeOf(r)
 	if is.listed {
 		w.head = appendRecordHeader(w.head[:0], r)
@@ -200,16 +200,16 @@ func (w *writer) setRecord(key runtime.Key, r *runtime.Record, was *place) {
 			continue
 		}
 		if was.times[i] != 0 {
-			w.remove(appendSession(indexPrefix(w.key[:0], runtime.Index(i), was.times[i]), key))
+			w.remove(appendSession(indexPrefix(w.key[:0], store.Index(i), was.times[i]), key))
 		}
 		if t != 0 {
-			w.set(appendSession(indexPrefix(w.key[:0], runtime.Index(i), t), key), nil, nil)
+			w.set(appendSession(indexPrefix(w.key[:0], store.Index(i), t), key), nil, nil)
 			w.earliest[i] = min(w.earliest[i], t)
 		}
 	}
 }
 
-func (w *writer) trim(log runtime.LogID, below int64) error {
+func (w *writer) trim(log store.LogID, below int64) error {
 	_ = w.batch.DeleteRange(logKey(nil, log, tagBlock), blockKey(nil, log, below), nil)
 	return w.view.walk(logKey(nil, log, tagEntry), logKey(nil, log, tagEntry+1), false, func(key, stored []byte) (bool, error) {
 		seq, _, err := decodeEntry(stored)
@@ -221,7 +221,7 @@ func (w *writer) trim(log runtime.LogID, below int64) error {
 }
 
 // markForSweep stores the duty to clear a log's dead bytes, so that it outlasts a crash.
-func (w *writer) markForSweep(key runtime.Key, log runtime.LogID) {
+func (w *writer) markForSweep(key store.Key, log store.LogID) {
 	mark := appendNumber(appendNumber(append(w.key[:0], tagSweep), w.now), w.term)
 	w.head = recordKey(w.head[:0], key)
 	w.set(append(mark, log[:]...), nil, w.head)

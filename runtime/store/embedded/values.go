@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // A value is some varints and then opaque bytes:
@@ -24,16 +24,16 @@ func appendVarints(b []byte, numbers ...int64) []byte {
 	return b
 }
 
-func appendProgress(b []byte, p *runtime.Progress) []byte {
+func appendProgress(b []byte, p *store.Progress) []byte {
 	return appendVarints(b, p.Next, p.Time, p.Outputs, p.Streamed)
 }
 
-func appendRecordHeader(b []byte, r *runtime.Record) []byte {
+func appendRecordHeader(b []byte, r *store.Record) []byte {
 	b = appendProgress(append(b, r.Log[:]...), &r.Progress)
 	return appendVarints(appendVarints(b, r.Updated), r.Times[:]...)
 }
 
-func appendBlockHeader(b []byte, block *runtime.Block, p *runtime.Progress) []byte {
+func appendBlockHeader(b []byte, block *store.Block, p *store.Progress) []byte {
 	if p == nil {
 		return appendVarints(b, block.Last-block.First, 0)
 	}
@@ -49,18 +49,18 @@ type decoder struct {
 func (d *decoder) varint() int64 {
 	v, n := binary.Varint(d.rest)
 	if n <= 0 {
-		d.rest, d.err = nil, fmt.Errorf("%w: a value is cut short", runtime.ErrDamaged)
+		d.rest, d.err = nil, fmt.Errorf("%w: a value is cut short", store.ErrDamaged)
 		return 0
 	}
 	d.rest = d.rest[n:]
 	return v
 }
 
-func (d *decoder) progress() runtime.Progress {
-	return runtime.Progress{Next: d.varint(), Time: d.varint(), Outputs: d.varint(), Streamed: d.varint()}
+func (d *decoder) progress() store.Progress {
+	return store.Progress{Next: d.varint(), Time: d.varint(), Outputs: d.varint(), Streamed: d.varint()}
 }
 
-func decodeRecord(value []byte) (r runtime.Record, err error) {
+func decodeRecord(value []byte) (r store.Record, err error) {
 	d := decoder{rest: value[copy(r.Log[:], value):]}
 	r.Progress, r.Updated = d.progress(), d.varint()
 	for i := range r.Times {
@@ -70,13 +70,13 @@ func decodeRecord(value []byte) (r runtime.Record, err error) {
 		r.State = bytes.Clone(d.rest)
 	}
 	if d.err != nil {
-		return runtime.Record{}, d.err
+		return store.Record{}, d.err
 	}
 	return r, nil
 }
 
 // decodeBlock gives a block whose Data is part of value.
-func decodeBlock(key, value []byte) (b runtime.Block, p runtime.Progress, err error) {
+func decodeBlock(key, value []byte) (b store.Block, p store.Progress, err error) {
 	d := decoder{rest: value}
 	b.Last = number(key[logKeyBytes+1:])
 	b.First = b.Last - d.varint()

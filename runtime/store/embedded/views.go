@@ -8,15 +8,15 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// times has one time for each index, as [runtime.Record] has.
-type times = [len(runtime.Record{}.Times)]int64
+// times has one time for each index, as [store.Record] has.
+type times = [len(store.Record{}.Times)]int64
 
 func noTimes() (t times) {
 	for i := range t {
-		t[i] = runtime.Never
+		t[i] = store.Never
 	}
 	return t
 }
@@ -32,7 +32,7 @@ type views struct {
 	scanning [len(times{})]sync.Mutex
 }
 
-// view is a [runtime.Reader] of one instant.
+// view is a [store.Reader] of one instant.
 type view struct {
 	snapshot *pebble.Snapshot
 	refs     int
@@ -47,7 +47,7 @@ func (vs *views) publish(s *Store, earliest times) {
 		previous = vs.open[n-1]
 	} else {
 		for i := range vs.floors {
-			vs.floors[i] = -runtime.Never
+			vs.floors[i] = -store.Never
 		}
 	}
 	vs.open = append(vs.open, next)
@@ -96,7 +96,7 @@ func (vs *views) close() {
 }
 
 // swapFloor changes the floor of an index, and gives it as it was.
-func (vs *views) swapFloor(index runtime.Index, next func(int64) int64) int64 {
+func (vs *views) swapFloor(index store.Index, next func(int64) int64) int64 {
 	vs.mu.Lock()
 	defer vs.mu.Unlock()
 	was := vs.floors[index]
@@ -104,17 +104,17 @@ func (vs *views) swapFloor(index runtime.Index, next func(int64) int64) int64 {
 	return was
 }
 
-// Scan implements [runtime.Store].
-func (s *Store) Scan(_ context.Context, index runtime.Index, offset int64, limit int) ([]runtime.Key, error) {
-	until := int64(runtime.Never)
-	if now := time.Now().UnixMilli(); offset < runtime.Never-now {
+// Scan implements [store.Store].
+func (s *Store) Scan(_ context.Context, index store.Index, offset int64, limit int) ([]store.Key, error) {
+	until := int64(store.Never)
+	if now := time.Now().UnixMilli(); offset < store.Never-now {
 		until = now + offset
 	}
 	vs := &s.views
 	vs.scanning[index].Lock()
 	defer vs.scanning[index].Unlock()
 	// While the scan runs, the floor collects what is added that its view may lack.
-	floor := vs.swapFloor(index, func(int64) int64 { return runtime.Never })
+	floor := vs.swapFloor(index, func(int64) int64 { return store.Never })
 	defer vs.swapFloor(index, func(added int64) int64 { return min(added, floor) })
 	if floor > until || limit <= 0 {
 		return nil, nil
@@ -128,43 +128,43 @@ func (s *Store) Scan(_ context.Context, index runtime.Index, offset int64, limit
 	return keys, err
 }
 
-// Snapshot implements [runtime.Store]. While it runs, erased data stays on disk.
-func (s *Store) Snapshot(_ context.Context, read func(runtime.Reader) error) error {
+// Snapshot implements [store.Store]. While it runs, erased data stays on disk.
+func (s *Store) Snapshot(_ context.Context, read func(store.Reader) error) error {
 	v := s.views.acquire()
 	defer s.views.release(v)
 	return read(v)
 }
 
-// Records implements [runtime.Reader].
-func (s *Store) Records(ctx context.Context, keys []runtime.Key) ([]runtime.Record, error) {
+// Records implements [store.Reader].
+func (s *Store) Records(ctx context.Context, keys []store.Key) ([]store.Record, error) {
 	v := s.views.acquire()
 	defer s.views.release(v)
 	return v.Records(ctx, keys)
 }
 
-// Blocks implements [runtime.Reader].
-func (s *Store) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.Block, error) {
+// Blocks implements [store.Reader].
+func (s *Store) Blocks(ctx context.Context, spans []store.Span) ([][]store.Block, error) {
 	v := s.views.acquire()
 	defer s.views.release(v)
 	return v.Blocks(ctx, spans)
 }
 
-// Entries implements [runtime.Reader].
-func (s *Store) Entries(ctx context.Context, r runtime.EntryRange) ([]runtime.Entry, error) {
+// Entries implements [store.Reader].
+func (s *Store) Entries(ctx context.Context, r store.EntryRange) ([]store.Entry, error) {
 	v := s.views.acquire()
 	defer s.views.release(v)
 	return v.Entries(ctx, r)
 }
 
-// List implements [runtime.Reader].
-func (s *Store) List(ctx context.Context, space string, after runtime.Position, limit int) ([]runtime.Listed, error) {
+// List implements [store.Reader].
+func (s *Store) List(ctx context.Context, space string, after store.Position, limit int) ([]store.Listed, error) {
 	v := s.views.acquire()
 	defer s.views.release(v)
 	return v.List(ctx, space, after, limit)
 }
 
-// All implements [runtime.Reader].
-func (s *Store) All(ctx context.Context, after runtime.Key, limit int) ([]runtime.Listed, error) {
+// All implements [store.Reader].
+func (s *Store) All(ctx context.Context, after store.Key, limit int) ([]store.Listed, error) {
 	v := s.views.acquire()
 	defer s.views.release(v)
 	return v.All(ctx, after, limit)

@@ -7,7 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/archive"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // migrations holds N.sql for each format N, which makes it from the one before.
@@ -43,9 +44,9 @@ func (s *Store) prepare(ctx context.Context, conn *pgx.Conn) error {
 		switch {
 		case err != nil:
 			return err
-		case format > runtime.Format:
-			return advice(fmt.Sprintf("has format %d, and this version reads up to %d; upgrade holdfast", format, runtime.Format))
-		case s.opts.ReadOnly && format < runtime.Format:
+		case format > store.Format:
+			return advice(fmt.Sprintf("has format %d, and this version reads up to %d; upgrade holdfast", format, store.Format))
+		case s.opts.ReadOnly && format < store.Format:
 			return advice("holds no sessions of this format; check the database's name, or run holdfast serve on it first")
 		case s.opts.ReadOnly:
 			return nil
@@ -59,7 +60,7 @@ func (s *Store) prepare(ctx context.Context, conn *pgx.Conn) error {
 				return err
 			}
 		}
-		for format++; format <= runtime.Format; format++ {
+		for format++; format <= store.Format; format++ {
 			script, err := migrations.ReadFile(fmt.Sprintf("migrations/%d.sql", format))
 			if err != nil {
 				return err
@@ -115,7 +116,7 @@ func (s *Store) adoptCopy(ctx context.Context, conn *pgx.Conn) error {
 		if _, err := tx.Exec(ctx, `ALTER TABLE holdfast.original DROP mark, ADD mark boolean`); err != nil {
 			return err
 		}
-		done, err := runtime.Interrupt(ctx, s)
+		done, err := archive.Interrupt(ctx, s)
 		s.opts.Log.Info().Int64("interrupted", done.Interrupted).Errs("failures", done.Failures).
 			Msg("the store was restored from a dump, so its unfinished runs end")
 		return err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // A notice is words with spaces between: its sender, and then each changed
@@ -37,13 +37,13 @@ type notifier struct {
 	done       sync.WaitGroup
 
 	mu     sync.Mutex
-	untold map[runtime.Key]struct{}
+	untold map[store.Key]struct{}
 	// unsure says that a commit failed and may yet have happened, which is news to this instance too.
 	unsure bool
 }
 
 func (n *notifier) start(pool *pgxpool.Pool, sender string) {
-	n.pool, n.sender, n.untold = pool, sender, map[runtime.Key]struct{}{}
+	n.pool, n.sender, n.untold = pool, sender, map[store.Key]struct{}{}
 	n.wake, n.quit = make(chan struct{}, 1), make(chan struct{})
 	n.done.Go(func() {
 		for {
@@ -64,7 +64,7 @@ func (n *notifier) stop() {
 	n.done.Wait()
 }
 
-func (n *notifier) add(changes []*runtime.Change, unsure bool) {
+func (n *notifier) add(changes []*store.Change, unsure bool) {
 	n.mu.Lock()
 	n.unsure = n.unsure || unsure
 	for _, c := range changes {
@@ -85,7 +85,7 @@ func (n *notifier) flush() {
 	if n.unsure {
 		sender = nobody
 	}
-	n.untold, n.unsure = map[runtime.Key]struct{}{}, false
+	n.untold, n.unsure = map[store.Key]struct{}{}, false
 	n.mu.Unlock()
 	if len(keys) > 0 {
 		// A notice is only a hint, so one that fails is left to the others' polls.
@@ -100,7 +100,7 @@ func (n *notifier) send(ctx context.Context, notices ...string) error {
 	return err
 }
 
-func encodeNotices(sender string, keys map[runtime.Key]struct{}) (notices []string) {
+func encodeNotices(sender string, keys map[store.Key]struct{}) (notices []string) {
 	if len(keys) >= maxUntold {
 		return []string{sender + " " + anySession}
 	}
@@ -116,7 +116,7 @@ func encodeNotices(sender string, keys map[runtime.Key]struct{}) (notices []stri
 }
 
 // decodeNotice takes any word that it cannot read for anySession.
-func decodeNotice(notice string) (sender string, keys []runtime.Key, all bool) {
+func decodeNotice(notice string) (sender string, keys []store.Key, all bool) {
 	sender, words, _ := strings.Cut(notice, " ")
 	for word := range strings.FieldsSeq(words) {
 		left, right, ok := strings.Cut(word, ".")
@@ -125,7 +125,7 @@ func decodeNotice(notice string) (sender string, keys []runtime.Key, all bool) {
 		if !ok || spaceErr != nil || idErr != nil {
 			return sender, nil, true
 		}
-		keys = append(keys, runtime.Key{Space: string(space), ID: string(id)})
+		keys = append(keys, store.Key{Space: string(space), ID: string(id)})
 	}
 	return sender, keys, false
 }

@@ -9,10 +9,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// reader is a [runtime.Reader] on a pool or a transaction.
+// reader is a [store.Reader] on a pool or a transaction.
 //
 // A query for many keys joins them to a LATERAL subquery with a LIMIT. That
 // leaves the planner no choice but to look each key up, however stale its statistics are.
@@ -43,19 +43,19 @@ const (
 )
 
 // recordTargets gives first, and then the places of recordColumns in r.
-func recordTargets(r *runtime.Record, first ...any) []any {
+func recordTargets(r *store.Record, first ...any) []any {
 	return append(first, (*[16]byte)(&r.Log), &r.Version, &r.Next, &r.Time, &r.Outputs, &r.Streamed, &r.State, &r.Updated,
-		&r.Times[runtime.Due], &r.Times[runtime.Loose], &r.Times[runtime.Oldest])
+		&r.Times[store.Due], &r.Times[store.NeedsCompaction], &r.Times[store.Oldest])
 }
 
 // keyColumns holds keys as the two arrays that a query takes.
 type keyColumns struct{ spaces, ids [][]byte }
 
-func (c *keyColumns) add(k runtime.Key) {
+func (c *keyColumns) add(k store.Key) {
 	c.spaces, c.ids = append(c.spaces, []byte(k.Space)), append(c.ids, []byte(k.ID))
 }
 
-func keyArgs(keys []runtime.Key, more ...any) []any {
+func keyArgs(keys []store.Key, more ...any) []any {
 	var c keyColumns
 	for _, k := range keys {
 		c.add(k)
@@ -63,11 +63,11 @@ func keyArgs(keys []runtime.Key, more ...any) []any {
 	return append([]any{c.spaces, c.ids}, more...)
 }
 
-// Records implements [runtime.Reader].
-func (r reader) Records(ctx context.Context, keys []runtime.Key) ([]runtime.Record, error) {
-	records := make([]runtime.Record, len(keys))
+// Records implements [store.Reader].
+func (r reader) Records(ctx context.Context, keys []store.Key) ([]store.Record, error) {
+	records := make([]store.Record, len(keys))
 	var n int64
-	var record runtime.Record
+	var record store.Record
 	err := r.each(ctx, "read sessions", `SELECT n, s.* FROM `+eachKey+`, LATERAL (SELECT `+recordColumns+` `+ofKey+`) s`,
 		keyArgs(keys), recordTargets(&record, &n), func() { records[n-1] = record })
 	return records, err
@@ -104,9 +104,9 @@ const (
 		SELECT n, first, last, data FROM walk WHERE last IS NOT NULL`
 )
 
-// Blocks implements [runtime.Reader].
-func (r reader) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.Block, error) {
-	lists := make([][]runtime.Block, len(spans))
+// Blocks implements [store.Reader].
+func (r reader) Blocks(ctx context.Context, spans []store.Span) ([][]store.Block, error) {
+	lists := make([][]store.Block, len(spans))
 	for reverse, sql := range map[bool]string{false: blocksForward, true: blocksBackward} {
 		var numbers, from, to, room []int64
 		var logs [][16]byte
@@ -120,7 +120,7 @@ func (r reader) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.B
 			continue
 		}
 		var n int64
-		var b runtime.Block
+		var b store.Block
 		err := r.each(ctx, "read events", sql, []any{numbers, logs, from, to, room},
 			[]any{&n, &b.First, &b.Last, &b.Data}, func() { lists[n] = append(lists[n], b) })
 		if err != nil {
@@ -129,7 +129,7 @@ func (r reader) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.B
 	}
 	// Sorting here spares the database a sort of the data.
 	for i, list := range lists {
-		slices.SortFunc(list, func(a, b runtime.Block) int { return cmp.Compare(a.Last, b.Last) })
+		slices.SortFunc(list, func(a, b store.Block) int { return cmp.Compare(a.Last, b.Last) })
 		if spans[i].Reverse {
 			slices.Reverse(list)
 		}
@@ -137,14 +137,14 @@ func (r reader) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.B
 	return lists, nil
 }
 
-// Entries implements [runtime.Reader].
-func (r reader) Entries(ctx context.Context, q runtime.EntryRange) (entries []runtime.Entry, err error) {
+// Entries implements [store.Reader].
+func (r reader) Entries(ctx context.Context, q store.EntryRange) (entries []store.Entry, err error) {
 	order := "ASC"
 	if q.Reverse {
 		order = "DESC"
 	}
 	var name []byte
-	var e runtime.Entry
+	var e store.Entry
 	err = r.each(ctx, "read entries",
 		`SELECT name, seq, value FROM holdfast.entries WHERE log = $1 AND name >= $2 AND name < $3 ORDER BY name `+order+` LIMIT $4`,
 		[]any{[16]byte(q.Log), []byte(q.From), []byte(q.To), max(q.Limit, 0)}, []any{&name, &e.Seq, &e.Value}, func() {
@@ -154,46 +154,46 @@ func (r reader) Entries(ctx context.Context, q runtime.EntryRange) (entries []ru
 	return entries, err
 }
 
-func (r reader) listed(ctx context.Context, where string, args ...any) (page []runtime.Listed, err error) {
+func (r reader) listed(ctx context.Context, where string, args ...any) (page []store.Listed, err error) {
 	var space, id []byte
-	var record runtime.Record
+	var record store.Record
 	err = r.each(ctx, "list sessions", `SELECT space, id, `+recordColumns+` FROM holdfast.sessions WHERE `+where,
 		args, recordTargets(&record, &space, &id), func() {
-			page = append(page, runtime.Listed{Key: runtime.Key{Space: string(space), ID: string(id)}, Record: record})
+			page = append(page, store.Listed{Key: store.Key{Space: string(space), ID: string(id)}, Record: record})
 		})
 	return page, err
 }
 
-// List implements [runtime.Reader].
-func (r reader) List(ctx context.Context, space string, after runtime.Position, limit int) ([]runtime.Listed, error) {
-	if after == (runtime.Position{}) {
+// List implements [store.Reader].
+func (r reader) List(ctx context.Context, space string, after store.Position, limit int) ([]store.Listed, error) {
+	if after == (store.Position{}) {
 		after.Updated = math.MaxInt64
 	}
 	return r.listed(ctx, `sha256(space) = sha256($1) AND (updated, id || '') < ($2, $3) ORDER BY updated DESC, id || '' DESC LIMIT $4`,
 		[]byte(space), after.Updated, []byte(after.ID), max(limit, 0))
 }
 
-// All implements [runtime.Reader].
-func (r reader) All(ctx context.Context, after runtime.Key, limit int) ([]runtime.Listed, error) {
+// All implements [store.Reader].
+func (r reader) All(ctx context.Context, after store.Key, limit int) ([]store.Listed, error) {
 	return r.listed(ctx, `(space, id) > ($1, $2) ORDER BY space, id LIMIT $3`, []byte(after.Space), []byte(after.ID), max(limit, 0))
 }
 
-// Scan implements [runtime.Store].
-func (s *Store) Scan(ctx context.Context, index runtime.Index, offset int64, limit int) (keys []runtime.Key, err error) {
-	column := [...]string{runtime.Due: "due", runtime.Loose: "loose", runtime.Oldest: "oldest"}[index]
+// Scan implements [store.Store].
+func (s *Store) Scan(ctx context.Context, index store.Index, offset int64, limit int) (keys []store.Key, err error) {
+	column := [...]string{store.Due: "due", store.NeedsCompaction: "loose", store.Oldest: "oldest"}[index]
 	sql := fmt.Sprintf(`
 		SELECT space, id FROM holdfast.sessions
 		WHERE %[1]s <> 0 AND %[1]s <= (SELECT least(%[2]s + $1::bigint::numeric, %[3]d)::bigint)
-		ORDER BY %[1]s LIMIT $2`, column, clock, int64(runtime.Never))
+		ORDER BY %[1]s LIMIT $2`, column, clock, int64(store.Never))
 	var space, id []byte
 	err = s.each(ctx, "look for work", sql, []any{offset, max(limit, 0)}, []any{&space, &id}, func() {
-		keys = append(keys, runtime.Key{Space: string(space), ID: string(id)})
+		keys = append(keys, store.Key{Space: string(space), ID: string(id)})
 	})
 	return keys, err
 }
 
-// Changed implements [runtime.SharedStore].
-func (s *Store) Changed(ctx context.Context, keys []runtime.Key, versions []int64) (changed []runtime.Key, err error) {
+// Changed implements [store.SharedStore].
+func (s *Store) Changed(ctx context.Context, keys []store.Key, versions []int64) (changed []store.Key, err error) {
 	var n int64
 	err = s.each(ctx, "look for changes", `
 		SELECT n FROM unnest($1::bytea[], $2::bytea[], $3::bigint[]) WITH ORDINALITY k(space, id, known, n)

@@ -22,12 +22,12 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/rs/zerolog"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // Options configures [Open]. The zero value suits a runtime with the default lease.
 type Options struct {
-	// Lease is the runtime's [runtime.Config.Lease]. An instance that falls silent
+	// Lease is the Lease of the runtime's Config. An instance that falls silent
 	// in a transaction loses its locks after half of it. The default is 8 seconds.
 	Lease time.Duration
 	// Log hears when wake-ups between instances stop and start working.
@@ -36,7 +36,7 @@ type Options struct {
 	ReadOnly bool
 }
 
-// Store is a [runtime.SharedStore] on PostgreSQL.
+// Store is a [store.SharedStore] on PostgreSQL.
 type Store struct {
 	reader
 	opts Options
@@ -47,7 +47,7 @@ type Store struct {
 	closeOnce     sync.Once
 }
 
-var _ runtime.SharedStore = (*Store)(nil)
+var _ store.SharedStore = (*Store)(nil)
 
 const (
 	defaultLease   = 8 * time.Second
@@ -181,16 +181,16 @@ func failure(doing string, err error) error {
 		return nil
 	}
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && (e.Code == "XX001" || e.Code == "XX002") {
-		return fmt.Errorf("%s in PostgreSQL: %w: %w", doing, runtime.ErrDamaged, err)
+		return fmt.Errorf("%s in PostgreSQL: %w: %w", doing, store.ErrDamaged, err)
 	}
 	return fmt.Errorf("%s in PostgreSQL: %w", doing, err)
 }
 
-// Ping implements [runtime.Store].
+// Ping implements [store.Store].
 func (s *Store) Ping(ctx context.Context) error { return failure("ping", s.reads.Ping(ctx)) }
 
-// Snapshot implements [runtime.Store]. While it runs, the database cannot vacuum.
-func (s *Store) Snapshot(ctx context.Context, read func(runtime.Reader) error) error {
+// Snapshot implements [store.Store]. While it runs, the database cannot vacuum.
+func (s *Store) Snapshot(ctx context.Context, read func(store.Reader) error) error {
 	// The SELECT fixes the view. The reader may be slow, as when it feeds a pipe.
 	tx, err := s.reads.BeginTx(ctx, pgx.TxOptions{BeginQuery: `
 		BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;

@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 const (
@@ -29,9 +29,9 @@ type transaction struct {
 	now, term int64
 }
 
-// Update implements [runtime.Store]. It takes two round trips, and a third when
+// Update implements [store.Store]. It takes two round trips, and a third when
 // a session is new or locked. It waits for no other instance's locks.
-func (s *Store) Update(ctx context.Context, changes []*runtime.Change, decide func(runtime.Tx) error) error {
+func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func(store.Tx) error) error {
 	if s.opts.ReadOnly {
 		return errors.New("the store is open for reading only")
 	}
@@ -55,11 +55,11 @@ func (s *Store) Update(ctx context.Context, changes []*runtime.Change, decide fu
 	}
 
 	var w writes
-	var written []*runtime.Change
+	var written []*store.Change
 	locked := false
 	for _, c := range changes {
-		locked = locked || errors.Is(c.Err, runtime.ErrLocked)
-		if c.Err == nil && c.Write != runtime.WriteNothing {
+		locked = locked || errors.Is(c.Err, store.ErrLocked)
+		if c.Err == nil && c.Write != store.WriteNothing {
 			w.add(c)
 			written = append(written, c)
 		}
@@ -88,10 +88,10 @@ func (s *Store) silence() time.Duration { return max(s.opts.Lease/2, time.Millis
 
 // lockRows begins the transaction, and locks and reads the sessions. It gives
 // those that it got no row for: they do not exist, or another instance has them.
-func (tx *transaction) lockRows(ctx context.Context, changes []*runtime.Change, silence time.Duration) (rowless []*runtime.Change, err error) {
+func (tx *transaction) lockRows(ctx context.Context, changes []*store.Change, silence time.Duration) (rowless []*store.Change, err error) {
 	var keys keyColumns
 	for _, c := range changes {
-		c.Record, c.Err = runtime.Record{}, nil
+		c.Record, c.Err = store.Record{}, nil
 		keys.add(c.Key)
 	}
 	var b pgx.Batch
@@ -102,7 +102,7 @@ func (tx *transaction) lockRows(ctx context.Context, changes []*runtime.Change, 
 	b.Queue(`SELECT n, s.* FROM `+eachKey+`, LATERAL (SELECT `+recordColumns+` `+ofKey+` FOR UPDATE SKIP LOCKED) s`,
 		keys.spaces, keys.ids).Query(func(rows pgx.Rows) error {
 		var n int64
-		var record runtime.Record
+		var record store.Record
 		return forEach(rows, recordTargets(&record, &n), func() { changes[n-1].Record = record })
 	})
 	tx.queueClock(&b)
@@ -120,7 +120,7 @@ func (tx *transaction) lockRows(ctx context.Context, changes []*runtime.Change, 
 }
 
 // lockNew takes the right to create each session, or marks it as locked.
-func (tx *transaction) lockNew(ctx context.Context, changes []*runtime.Change) error {
+func (tx *transaction) lockNew(ctx context.Context, changes []*store.Change) error {
 	var keys keyColumns
 	var buckets []int32
 	for _, c := range changes {
@@ -129,7 +129,7 @@ func (tx *transaction) lockNew(ctx context.Context, changes []*runtime.Change) e
 	}
 	refuse := func(rows pgx.Rows) error {
 		var n int64
-		return forEach(rows, []any{&n}, func() { changes[n-1].Err = runtime.ErrLocked })
+		return forEach(rows, []any{&n}, func() { changes[n-1].Err = store.ErrLocked })
 	}
 	var b pgx.Batch
 	b.Queue(`SELECT n FROM unnest($2::int[]) WITH ORDINALITY k(bucket, n) WHERE NOT pg_try_advisory_xact_lock($1, bucket)`,
@@ -167,7 +167,7 @@ func (s *Store) evict(ctx context.Context, conn *pgx.Conn) {
 func (tx *transaction) Now() int64  { return tx.now }
 func (tx *transaction) Term() int64 { return tx.term }
 
-func (tx *transaction) Values(ctx context.Context, keys []runtime.EntryKey) ([][]byte, error) {
+func (tx *transaction) Values(ctx context.Context, keys []store.EntryKey) ([][]byte, error) {
 	values := make([][]byte, len(keys))
 	if len(keys) == 0 {
 		return values, nil

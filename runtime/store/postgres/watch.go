@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 const (
@@ -30,11 +30,11 @@ var errDeaf = errors.New("LISTEN delivers nothing, as behind a transaction poole
 // news is what the listener has to tell: whether notices arrive, and which keys, or nil for any.
 type news struct {
 	listening bool
-	keys      []runtime.Key
+	keys      []store.Key
 }
 
-// Watch implements [runtime.SharedStore]. It holds one connection of its own.
-func (s *Store) Watch(ctx context.Context, hint func(keys []runtime.Key)) {
+// Watch implements [store.SharedStore]. It holds one connection of its own.
+func (s *Store) Watch(ctx context.Context, hint func(keys []store.Key)) {
 	heard := make(chan news)
 	var listener sync.WaitGroup
 	defer listener.Wait()
@@ -50,7 +50,7 @@ func (s *Store) Watch(ctx context.Context, hint func(keys []runtime.Key)) {
 	poll := time.NewTimer(interval)
 	defer poll.Stop()
 	for {
-		var keys []runtime.Key
+		var keys []store.Key
 		select {
 		case <-ctx.Done():
 			return

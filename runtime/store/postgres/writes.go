@@ -3,7 +3,7 @@ package postgres
 import (
 	"github.com/jackc/pgx/v5"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // columns holds the rows of one statement, as the arrays that it unnests: keys,
@@ -16,12 +16,12 @@ type columns struct {
 	bytes   [][][]byte
 }
 
-func (c *columns) ofKey(k runtime.Key) *columns {
+func (c *columns) ofKey(k store.Key) *columns {
 	c.keys.add(k)
 	return c
 }
 
-func (c *columns) ofLog(log runtime.LogID) *columns {
+func (c *columns) ofLog(log store.LogID) *columns {
 	c.logs = append(c.logs, log)
 	return c
 }
@@ -75,19 +75,19 @@ type writes struct {
 	unset, set      columns // entries
 }
 
-func (w *writes) add(c *runtime.Change) {
+func (w *writes) add(c *store.Change) {
 	r := &c.Record
 	var state []byte // NULL keeps the one that is stored
-	if c.Write == runtime.WriteAll {
+	if c.Write == store.WriteAll {
 		state = append([]byte{}, r.State...)
 	}
 	if r.Exists() {
 		w.saved.ofKey(c.Key).ofLog(r.Log).with(state).add(r.Next, r.Time, r.Outputs, r.Streamed,
-			r.Updated, r.Times[runtime.Due], r.Times[runtime.Loose], r.Times[runtime.Oldest])
+			r.Updated, r.Times[store.Due], r.Times[store.NeedsCompaction], r.Times[store.Oldest])
 	} else {
 		w.deleted.ofKey(c.Key).add()
 	}
-	if c.Erase != (runtime.LogID{}) {
+	if c.Erase != (store.LogID{}) {
 		w.erased.ofLog(c.Erase).add()
 	}
 	if c.Trim > 0 {

@@ -5,25 +5,25 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // Deltas creates sessions with active runs in an empty store. It gives a
 // function that commits one block of 300 bytes to each, as streaming does.
-func Deltas(t testing.TB, s runtime.Store, sessions int) (commit func()) {
+func Deltas(t testing.TB, s store.Store, sessions int) (commit func()) {
 	t.Helper()
 	data := bytes.Repeat([]byte("delta "), 50)
-	changes := make([]*runtime.Change, sessions)
+	changes := make([]*store.Change, sessions)
 	for i := range changes {
-		changes[i] = &runtime.Change{Key: key(fmt.Sprint(i)), Blocks: make([]runtime.Block, 1)}
+		changes[i] = &store.Change{Key: key(fmt.Sprint(i)), Blocks: make([]store.Block, 1)}
 	}
 	ctx := t.Context()
-	decide := func(runtime.Tx) error { //nolint:unparam // Update fixes the signature
+	decide := func(store.Tx) error { //nolint:unparam // Update fixes the signature
 		for i, c := range changes {
-			if c.Write = runtime.WriteProgress; !c.Known {
-				c.Write, c.Record, c.Known = runtime.WriteAll, running(logID(i)), true
+			if c.Write = store.WriteProgress; !c.Known {
+				c.Write, c.Record, c.Known = store.WriteAll, running(logID(i)), true
 			}
-			c.Blocks[0] = runtime.Block{First: c.Record.Next, Last: c.Record.Next, Data: data}
+			c.Blocks[0] = store.Block{First: c.Record.Next, Last: c.Record.Next, Data: data}
 			c.Record.Next++
 		}
 		return nil
@@ -38,7 +38,7 @@ func Deltas(t testing.TB, s runtime.Store, sessions int) (commit func()) {
 }
 
 // Benchmark measures an empty store's rate of deltas, in commits of 200 sessions.
-func Benchmark(b *testing.B, s runtime.Store) {
+func Benchmark(b *testing.B, s store.Store) {
 	const sessions = 200
 	commit := Deltas(b, s, sessions)
 	b.ReportAllocs()

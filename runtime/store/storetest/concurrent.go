@@ -8,32 +8,32 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 func readsDuringUpdate(f *fixture) {
 	f.create(key("a"), logID(1), block(0, 0))
-	before := Dump(f, f.store)
-	f.change(key("a"), func(c *runtime.Change) {
+	before := Dump(f, f.db)
+	f.change(key("a"), func(c *store.Change) {
 		appendOne(c)
-		f.same("the store", Dump(f, f.store), before)
-		due, err := f.store.Scan(f.Context(), runtime.Due, 0, 10)
+		f.same("the store", Dump(f, f.db), before)
+		due, err := f.db.Scan(f.Context(), store.Due, 0, 10)
 		f.ok(err)
-		f.same("due", due, []runtime.Key{key("a")})
+		f.same("due", due, []store.Key{key("a")})
 	})
-	f.same("the head afterwards", f.record(f.store, key("a")).Next, 2)
+	f.same("the head afterwards", f.record(f.db, key("a")).Next, 2)
 }
 
 func snapshotStandsStill(f *fixture) {
 	f.create(key("a"), logID(1), block(0, 0))
 	f.create(key("b"), logID(2), block(0, 0))
-	before, failure := Dump(f, f.store), errors.New("no")
-	err := f.store.Snapshot(f.Context(), func(r runtime.Reader) error {
+	before, failure := Dump(f, f.db), errors.New("no")
+	err := f.db.Snapshot(f.Context(), func(r store.Reader) error {
 		f.change(key("a"), appendOne)
-		f.change(key("b"), func(c *runtime.Change) { c.Record, c.Erase = runtime.Record{}, logID(2) })
+		f.change(key("b"), func(c *store.Change) { c.Record, c.Erase = store.Record{}, logID(2) })
 		f.create(key("c"), logID(3))
 		f.same("the snapshot", Dump(f, r), before)
-		f.same("the store's head", f.record(f.store, key("a")).Next, 2)
+		f.same("the store's head", f.record(f.db, key("a")).Next, 2)
 		return failure
 	})
 	f.same("the error is read's", errors.Is(err, failure), true)
@@ -41,17 +41,17 @@ func snapshotStandsStill(f *fixture) {
 
 // atomicCommits appends to two sessions together, and keeps joining their blocks, under readers.
 func atomicCommits(f *fixture) {
-	keys := []runtime.Key{key("a"), key("b")}
+	keys := []store.Key{key("a"), key("b")}
 	f.create(keys[0], logID(0), block(0, 0))
 	f.create(keys[1], logID(1), block(0, 0))
 	read := func(reverse bool) error {
-		records, err := f.store.Records(f.Context(), keys)
+		records, err := f.db.Records(f.Context(), keys)
 		if err != nil || records[0].Next != records[1].Next {
 			return errors.Join(err, fmt.Errorf("half a commit: %+v", records))
 		}
 		span := whole(logID(0))
 		span.Reverse = reverse
-		lists, err := f.store.Blocks(f.Context(), []runtime.Span{span})
+		lists, err := f.db.Blocks(f.Context(), []store.Span{span})
 		if err != nil {
 			return err
 		}
@@ -85,13 +85,13 @@ func atomicCommits(f *fixture) {
 		})
 	}
 	for round := range 100 {
-		changes := []*runtime.Change{{Key: keys[0]}, {Key: keys[1]}}
-		f.ok(f.store.Update(f.Context(), changes, func(runtime.Tx) error {
+		changes := []*store.Change{{Key: keys[0]}, {Key: keys[1]}}
+		f.ok(f.db.Update(f.Context(), changes, func(store.Tx) error {
 			for _, c := range changes {
 				if last := c.Record.Next - 1; round%4 < 3 {
 					appendOne(c)
 				} else {
-					c.Write, c.Remove, c.Blocks = runtime.WriteAll, []int64{last - 2, last - 1}, []runtime.Block{block(last-2, last)}
+					c.Write, c.Remove, c.Blocks = store.WriteAll, []int64{last - 2, last - 1}, []store.Block{block(last-2, last)}
 				}
 			}
 			return nil
@@ -100,57 +100,57 @@ func atomicCommits(f *fixture) {
 }
 
 // another opens a second instance of a shared store, and skips the test for any other.
-func (f *fixture) another() runtime.SharedStore {
+func (f *fixture) another() store.SharedStore {
 	f.Helper()
-	if _, shared := f.store.(runtime.SharedStore); !shared {
+	if _, shared := f.db.(store.SharedStore); !shared {
 		f.Skip("the store is not shared")
 	}
 	other := f.open()
 	f.Cleanup(func() { f.ok(other.Close()) })
-	return other.(runtime.SharedStore)
+	return other.(store.SharedStore)
 }
 
 func heldSession(f *fixture) {
 	other := f.another()
 	f.create(key("held"), logID(1))
 	f.create(key("free"), logID(2))
-	f.ok(f.store.Update(f.Context(), []*runtime.Change{{Key: key("held")}, {Key: key("held and new")}}, func(runtime.Tx) error {
-		changes := []*runtime.Change{{Key: key("held")}, {Key: key("free")}, {Key: key("held and new")}, {Key: key("new")}}
-		return other.Update(f.Context(), changes, func(runtime.Tx) error {
+	f.ok(f.db.Update(f.Context(), []*store.Change{{Key: key("held")}, {Key: key("held and new")}}, func(store.Tx) error {
+		changes := []*store.Change{{Key: key("held")}, {Key: key("free")}, {Key: key("held and new")}, {Key: key("new")}}
+		return other.Update(f.Context(), changes, func(store.Tx) error {
 			for i, c := range changes {
-				f.same(c.Key.ID+" is locked", errors.Is(c.Err, runtime.ErrLocked), i%2 == 0)
-				c.Write, c.Record = runtime.WriteAll, running(logID(10+i))
+				f.same(c.Key.ID+" is locked", errors.Is(c.Err, store.ErrLocked), i%2 == 0)
+				c.Write, c.Record = store.WriteAll, running(logID(10+i))
 			}
 			return nil
 		})
 	}))
-	for id, want := range map[string]runtime.LogID{"held": logID(1), "free": logID(11), "held and new": {}, "new": logID(13)} {
-		f.same("log of "+id, f.record(f.store, key(id)).Log, want)
+	for id, want := range map[string]store.LogID{"held": logID(1), "free": logID(11), "held and new": {}, "new": logID(13)} {
+		f.same("log of "+id, f.record(f.db, key(id)).Log, want)
 	}
 }
 
 // noLostUpdates has three instances race to create each session, and to append to it.
 func noLostUpdates(f *fixture) {
 	const sessions, appends = 15, 3
-	stores := []runtime.Store{f.another(), f.another(), f.store}
+	stores := []store.Store{f.another(), f.another(), f.db}
 	for n := range sessions {
 		k := key(fmt.Sprint(n))
 		var instances sync.WaitGroup
 		for _, s := range stores {
 			instances.Go(func() {
-				c := &runtime.Change{Key: k}
+				c := &store.Change{Key: k}
 				for done := 0; done < appends; {
 					// Known is true and stale, which a shared store must not believe.
-					c = &runtime.Change{Key: k, Known: true, Record: c.Record}
-					err := s.Update(f.Context(), []*runtime.Change{c}, func(tx runtime.Tx) error {
-						if errors.Is(c.Err, runtime.ErrLocked) {
+					c = &store.Change{Key: k, Known: true, Record: c.Record}
+					err := s.Update(f.Context(), []*store.Change{c}, func(tx store.Tx) error {
+						if errors.Is(c.Err, store.ErrLocked) {
 							return nil
 						}
 						if tx.Term() <= c.Record.Updated {
 							return fmt.Errorf("term %d came after %d", tx.Term(), c.Record.Updated)
 						}
 						appendOne(c)
-						c.Write, c.Record.Log, c.Record.Updated = runtime.WriteAll, logID(n), tx.Term()
+						c.Write, c.Record.Log, c.Record.Updated = store.WriteAll, logID(n), tx.Term()
 						done++
 						return c.Err
 					})
@@ -162,27 +162,27 @@ func noLostUpdates(f *fixture) {
 			})
 		}
 		instances.Wait()
-		f.same("head", f.record(f.store, k).Next, len(stores)*appends)
-		f.same("blocks", len(f.blocks(f.store, logID(n))), len(stores)*appends)
+		f.same("head", f.record(f.db, k).Next, len(stores)*appends)
+		f.same("blocks", len(f.blocks(f.db, logID(n))), len(stores)*appends)
 	}
 }
 
 func versions(f *fixture) {
 	other := f.another()
-	keys, known := []runtime.Key{key("missing"), key("a")}, []int64{0, 0}
+	keys, known := []store.Key{key("missing"), key("a")}, []int64{0, 0}
 	seen := map[int64]bool{}
-	changed := func(want ...runtime.Key) {
+	changed := func(want ...store.Key) {
 		f.Helper()
 		got, err := other.Changed(f.Context(), keys, known)
 		f.ok(err)
 		f.same("changed", got, want)
 	}
 	changed()
-	create := func(c *runtime.Change) { c.Record = running(logID(1)) }
-	remove := func(c *runtime.Change) { c.Record = runtime.Record{} }
-	for _, edit := range []func(*runtime.Change){create, appendOne, func(*runtime.Change) {}, remove, create} {
-		var committed *runtime.Change
-		f.change(keys[1], func(c *runtime.Change) { committed = c; edit(c) })
+	create := func(c *store.Change) { c.Record = running(logID(1)) }
+	remove := func(c *store.Change) { c.Record = store.Record{} }
+	for _, edit := range []func(*store.Change){create, appendOne, func(*store.Change) {}, remove, create} {
+		var committed *store.Change
+		f.change(keys[1], func(c *store.Change) { committed = c; edit(c) })
 		changed(keys[1])
 		known[1] = f.record(other, keys[1]).Version
 		f.same("the version that Update left in the change", committed.Record.Version, known[1])
@@ -196,10 +196,10 @@ func watching(f *fixture) {
 	other := f.another()
 	ctx, cancel := context.WithTimeout(f.Context(), patience)
 	defer cancel()
-	k := runtime.Key{Space: "a\x00 .", ID: "b"}
+	k := store.Key{Space: "a\x00 .", ID: "b"}
 	var version int64
 	rounds, waiting := 0, false
-	other.Watch(ctx, func(keys []runtime.Key) {
+	other.Watch(ctx, func(keys []store.Key) {
 		if waiting && (keys == nil || slices.Contains(keys, k)) {
 			now := f.record(other, k).Version
 			if now == version {

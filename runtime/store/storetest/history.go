@@ -6,7 +6,7 @@ import (
 	"os"
 	"strconv"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // history makes random changes of the kinds that the contract allows, to a store and to the model.
@@ -33,14 +33,14 @@ func agreesWithModel(f *fixture) {
 
 func oneOf[T any](h *history, choices ...T) T { return choices[h.IntN(len(choices))] }
 
-func (h *history) key() runtime.Key {
-	return runtime.Key{Space: oneOf(h, "", "a", "a\x00"), ID: oneOf(h, "b", "\x00b", "bb")}
+func (h *history) key() store.Key {
+	return store.Key{Space: oneOf(h, "", "a", "a\x00"), ID: oneOf(h, "b", "\x00b", "bb")}
 }
 
 func (h *history) name() string { return oneOf(h, " ", "r", "r/", "r/1", "R", "~") }
 
 // log is mostly a live session's, and else any that was ever used.
-func (h *history) log() runtime.LogID {
+func (h *history) log() store.LogID {
 	if r := h.model.records[h.key()]; r.Exists() {
 		return r.Log
 	}
@@ -48,27 +48,27 @@ func (h *history) log() runtime.LogID {
 }
 
 func (h *history) update() {
-	var changes []*runtime.Change
-	for taken := map[runtime.Key]bool{}; len(changes) == 0 || h.IntN(4) > 0; {
+	var changes []*store.Change
+	for taken := map[store.Key]bool{}; len(changes) == 0 || h.IntN(4) > 0; {
 		if k := h.key(); !taken[k] {
 			taken[k] = true
-			c := &runtime.Change{Key: k, Known: h.IntN(2) == 0}
+			c := &store.Change{Key: k, Known: h.IntN(2) == 0}
 			if c.Known {
-				c.Record = h.record(h.store, k)
+				c.Record = h.record(h.db, k)
 			}
 			changes = append(changes, c)
 		}
 	}
-	h.ok(h.store.Update(h.Context(), changes, func(tx runtime.Tx) error {
-		var asked []runtime.EntryKey
+	h.ok(h.db.Update(h.Context(), changes, func(tx store.Tx) error {
+		var asked []store.EntryKey
 		var want [][]byte
 		for _, c := range changes {
 			h.ok(c.Err)
 			c.Record.Version = 0
 			h.same("the record that decide got", c.Record, h.model.records[c.Key])
-			k := runtime.EntryKey{Log: c.Record.Log, Name: h.name()}
+			k := store.EntryKey{Log: c.Record.Log, Name: h.name()}
 			asked, want = append(asked, k), append(want, nil)
-			for _, e := range h.model.entryRange(runtime.EntryRange{Log: k.Log, From: k.Name, To: k.Name + "\x00", Limit: 1}) {
+			for _, e := range h.model.entryRange(store.EntryRange{Log: k.Log, From: k.Name, To: k.Name + "\x00", Limit: 1}) {
 				want[len(want)-1] = e.Value
 			}
 			h.edit(c)
@@ -82,20 +82,20 @@ func (h *history) update() {
 	}
 }
 
-func (h *history) edit(c *runtime.Change) {
+func (h *history) edit(c *store.Change) {
 	r := &c.Record
 	blocks := h.model.blocks[r.Log]
-	c.Write = runtime.WriteAll
+	c.Write = store.WriteAll
 	switch roll := h.IntN(40); {
 	case roll < 2:
-		c.Write = runtime.WriteNothing
+		c.Write = store.WriteNothing
 		return
 	case roll < 3:
-		c.Erase, c.Record = oneOf(h, r.Log, r.Log, runtime.LogID{}), runtime.Record{}
+		c.Erase, c.Record = oneOf(h, r.Log, r.Log, store.LogID{}), store.Record{}
 		return
 	case roll < 4 || !r.Exists():
 		h.logs++
-		c.Erase, c.Record = r.Log, runtime.Record{Log: logID(h.logs)}
+		c.Erase, c.Record = r.Log, store.Record{Log: logID(h.logs)}
 	case roll < 6:
 		c.Trim = h.Int64N(r.Next + 2)
 	case roll < 12 && len(blocks) > 0:
@@ -104,23 +104,23 @@ func (h *history) edit(c *runtime.Change) {
 		for _, b := range joined[:len(joined)-h.IntN(2)] {
 			c.Remove = append(c.Remove, b.Last)
 		}
-		c.Blocks = []runtime.Block{block(joined[0].First, joined[len(joined)-1].Last)}
-	case roll < 30 && r.Times[runtime.Due] != 0:
-		c.Write = runtime.WriteProgress
+		c.Blocks = []store.Block{block(joined[0].First, joined[len(joined)-1].Last)}
+	case roll < 30 && r.Times[store.Due] != 0:
+		c.Write = store.WriteProgress
 	}
-	for more := c.Write == runtime.WriteProgress || h.IntN(2) == 0; more; more = h.IntN(3) == 0 {
+	for more := c.Write == store.WriteProgress || h.IntN(2) == 0; more; more = h.IntN(3) == 0 {
 		c.Blocks = append(c.Blocks, block(r.Next, r.Next+h.Int64N(3)))
 		r.Next = c.Blocks[len(c.Blocks)-1].Last + 1
 	}
 	r.Time, r.Outputs, r.Streamed = h.Int64(), h.Int64N(100), h.Int64N(1<<40)
 	if h.IntN(2) == 0 {
 		e := entry(h.name(), h.Int64N(r.Next+1))
-		c.Entries = []runtime.Entry{oneOf(h, e, e, runtime.Entry{Name: e.Name})}
+		c.Entries = []store.Entry{oneOf(h, e, e, store.Entry{Name: e.Name})}
 	}
-	if c.Write == runtime.WriteAll {
+	if c.Write == store.WriteAll {
 		r.State, r.Updated = []byte(oneOf(h, names()...)), oneOf(h, r.Updated, 1+h.Int64N(4), 1<<41)
 		for i, t := range r.Times {
-			r.Times[i] = oneOf(h, t, t, 0, 1+h.Int64N(600), 1+h.Int64N(600), runtime.Never)
+			r.Times[i] = oneOf(h, t, t, 0, 1+h.Int64N(600), 1+h.Int64N(600), store.Never)
 		}
 	}
 }
@@ -128,36 +128,36 @@ func (h *history) edit(c *runtime.Change) {
 func (h *history) compare() {
 	ctx, m, reverse, limit := h.Context(), h.model, h.IntN(2) == 0, oneOf(h, 0, 1, 2, 100, 100)
 
-	var spans []runtime.Span
-	var want [][]runtime.Block
+	var spans []store.Span
+	var want [][]store.Block
 	for range 4 {
-		span := runtime.Span{Log: h.log(), From: h.Int64N(30), MaxBytes: oneOf(h, 1, 25, 1000), Reverse: h.IntN(2) == 0}
+		span := store.Span{Log: h.log(), From: h.Int64N(30), MaxBytes: oneOf(h, 1, 25, 1000), Reverse: h.IntN(2) == 0}
 		span.To = span.From + h.Int64N(40) - 1
 		spans, want = append(spans, span, whole(span.Log)), append(want, m.span(span), m.blocks[span.Log])
 	}
-	lists, err := h.store.Blocks(ctx, spans)
+	lists, err := h.db.Blocks(ctx, spans)
 	h.ok(err)
 	h.same(fmt.Sprintf("Blocks(%+v)", spans), lists, want)
 
-	r := runtime.EntryRange{Log: h.log(), From: oneOf(h, "", h.name()), To: oneOf(h, "\x7f", h.name()), Limit: limit, Reverse: reverse}
-	entries, err := h.store.Entries(ctx, r)
+	r := store.EntryRange{Log: h.log(), From: oneOf(h, "", h.name()), To: oneOf(h, "\x7f", h.name()), Limit: limit, Reverse: reverse}
+	entries, err := h.db.Entries(ctx, r)
 	h.ok(err)
 	h.same(fmt.Sprintf("Entries(%+v)", r), entries, m.entryRange(r))
 
 	k := h.key()
-	position := oneOf(h, runtime.Position{}, runtime.Position{Updated: m.records[k].Updated, ID: k.ID})
-	page, err := h.store.List(ctx, k.Space, position, limit)
+	position := oneOf(h, store.Position{}, store.Position{Updated: m.records[k].Updated, ID: k.ID})
+	page, err := h.db.List(ctx, k.Space, position, limit)
 	h.ok(err)
 	h.same(fmt.Sprintf("List(%q, %+v, %d)", k.Space, position, limit), unversioned(page), m.list(k.Space, position, limit))
 
-	after := oneOf(h, runtime.Key{}, k)
-	page, err = h.store.All(ctx, after, limit)
+	after := oneOf(h, store.Key{}, k)
+	page, err = h.db.All(ctx, after, limit)
 	h.ok(err)
 	h.same(fmt.Sprintf("All(%q, %d)", after, limit), unversioned(page), m.all(after, limit))
 
 	// Each time is either long past or Never, so the clock does not matter.
-	index, offset := oneOf(h, runtime.Due, runtime.Loose, runtime.Oldest), oneOf[int64](h, 0, runtime.Never)
-	keys, err := h.store.Scan(ctx, index, offset, limit)
+	index, offset := oneOf(h, store.Due, store.NeedsCompaction, store.Oldest), oneOf[int64](h, 0, store.Never)
+	keys, err := h.db.Scan(ctx, index, offset, limit)
 	h.ok(err)
 	var times []int64
 	for _, k := range keys {

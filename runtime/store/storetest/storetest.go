@@ -1,4 +1,4 @@
-// Package storetest is the suite that each [runtime.Store] must pass.
+// Package storetest is the suite that each [store.Store] must pass.
 package storetest
 
 import (
@@ -8,14 +8,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // Opener opens a store. Each call opens the same data.
-type Opener func() (runtime.Store, error)
+type Opener func() (store.Store, error)
 
 // Run tests a store. For each test, create makes a place with no data. The
-// suite has two stores open on one place only if they are a [runtime.SharedStore].
+// suite has two stores open on one place only if they are a [store.SharedStore].
 func Run(t *testing.T, create func(t *testing.T) Opener) {
 	for _, test := range []struct {
 		name string
@@ -43,8 +43,8 @@ func Run(t *testing.T, create func(t *testing.T) Opener) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			f := &fixture{T: t, opener: create(t)}
-			f.store = f.open()
-			defer func() { f.ok(f.store.Close()) }()
+			f.db = f.open()
+			defer func() { f.ok(f.db.Close()) }()
 			test.run(f)
 		})
 	}
@@ -56,10 +56,10 @@ const patience = 30 * time.Second
 type fixture struct {
 	*testing.T
 	opener Opener
-	store  runtime.Store
+	db     store.Store
 }
 
-func (f *fixture) open() runtime.Store {
+func (f *fixture) open() store.Store {
 	f.Helper()
 	s, err := f.opener()
 	f.ok(err)
@@ -68,8 +68,8 @@ func (f *fixture) open() runtime.Store {
 
 func (f *fixture) reopen() {
 	f.Helper()
-	f.ok(f.store.Close())
-	f.store = f.open()
+	f.ok(f.db.Close())
+	f.db = f.open()
 }
 
 func (f *fixture) ok(err error) {
@@ -88,20 +88,20 @@ func (f *fixture) same(what string, got, want any) {
 }
 
 // change commits what edit does to one session. It has WriteAll unless edit says otherwise.
-func (f *fixture) change(key runtime.Key, edit func(*runtime.Change)) {
+func (f *fixture) change(key store.Key, edit func(*store.Change)) {
 	f.Helper()
-	c := &runtime.Change{Key: key}
-	f.ok(f.store.Update(f.Context(), []*runtime.Change{c}, func(runtime.Tx) error {
-		c.Write = runtime.WriteAll
+	c := &store.Change{Key: key}
+	f.ok(f.db.Update(f.Context(), []*store.Change{c}, func(store.Tx) error {
+		c.Write = store.WriteAll
 		edit(c)
 		return c.Err
 	}))
 }
 
 // create stores a session with an active run, and these blocks.
-func (f *fixture) create(key runtime.Key, log runtime.LogID, blocks ...runtime.Block) {
+func (f *fixture) create(key store.Key, log store.LogID, blocks ...store.Block) {
 	f.Helper()
-	f.change(key, func(c *runtime.Change) {
+	f.change(key, func(c *store.Change) {
 		c.Record, c.Blocks = running(log), blocks
 		if len(blocks) > 0 {
 			c.Record.Next = blocks[len(blocks)-1].Last + 1
@@ -109,38 +109,38 @@ func (f *fixture) create(key runtime.Key, log runtime.LogID, blocks ...runtime.B
 	})
 }
 
-func (f *fixture) record(r runtime.Reader, key runtime.Key) runtime.Record {
+func (f *fixture) record(r store.Reader, key store.Key) store.Record {
 	f.Helper()
-	records, err := r.Records(f.Context(), []runtime.Key{key})
+	records, err := r.Records(f.Context(), []store.Key{key})
 	f.ok(err)
 	return records[0]
 }
 
-func (f *fixture) blocks(r runtime.Reader, log runtime.LogID) []runtime.Block {
+func (f *fixture) blocks(r store.Reader, log store.LogID) []store.Block {
 	f.Helper()
-	lists, err := r.Blocks(f.Context(), []runtime.Span{whole(log)})
+	lists, err := r.Blocks(f.Context(), []store.Span{whole(log)})
 	f.ok(err)
 	return lists[0]
 }
 
-func (f *fixture) entries(r runtime.Reader, log runtime.LogID) []runtime.Entry {
+func (f *fixture) entries(r store.Reader, log store.LogID) []store.Entry {
 	f.Helper()
-	entries, err := r.Entries(f.Context(), runtime.EntryRange{Log: log, To: "\x7f", Limit: math.MaxInt})
+	entries, err := r.Entries(f.Context(), store.EntryRange{Log: log, To: "\x7f", Limit: math.MaxInt})
 	f.ok(err)
 	return entries
 }
 
 // Dump describes all that each read method shows of the sessions in r. Two
 // readers with the same data have the same dump, whichever store they belong to.
-func Dump(t testing.TB, r runtime.Reader) string {
+func Dump(t testing.TB, r store.Reader) string {
 	t.Helper()
-	all, err := r.All(t.Context(), runtime.Key{}, math.MaxInt)
+	all, err := r.All(t.Context(), store.Key{}, math.MaxInt)
 	var dump []byte
 	for _, l := range unversioned(all) {
-		records, recordsErr := r.Records(t.Context(), []runtime.Key{l.Key})
-		blocks, blocksErr := r.Blocks(t.Context(), []runtime.Span{whole(l.Record.Log)})
-		entries, entriesErr := r.Entries(t.Context(), runtime.EntryRange{Log: l.Record.Log, To: "\x7f", Limit: math.MaxInt})
-		list, listErr := r.List(t.Context(), l.Key.Space, runtime.Position{}, math.MaxInt)
+		records, recordsErr := r.Records(t.Context(), []store.Key{l.Key})
+		blocks, blocksErr := r.Blocks(t.Context(), []store.Span{whole(l.Record.Log)})
+		entries, entriesErr := r.Entries(t.Context(), store.EntryRange{Log: l.Record.Log, To: "\x7f", Limit: math.MaxInt})
+		list, listErr := r.List(t.Context(), l.Key.Space, store.Position{}, math.MaxInt)
 		if err = errors.Join(err, recordsErr, blocksErr, entriesErr, listErr); err != nil {
 			break
 		}
@@ -153,40 +153,40 @@ func Dump(t testing.TB, r runtime.Reader) string {
 	return string(dump)
 }
 
-func unversioned(page []runtime.Listed) []runtime.Listed {
+func unversioned(page []store.Listed) []store.Listed {
 	for i := range page {
 		page[i].Record.Version = 0
 	}
 	return page
 }
 
-func key(id string) runtime.Key { return runtime.Key{Space: "space", ID: id} }
+func key(id string) store.Key { return store.Key{Space: "space", ID: id} }
 
-func logID(n int) runtime.LogID {
-	return runtime.LogID{0: 0xff, 13: byte(n >> 16), 14: byte(n >> 8), 15: byte(n)}
+func logID(n int) store.LogID {
+	return store.LogID{0: 0xff, 13: byte(n >> 16), 14: byte(n >> 8), 15: byte(n)}
 }
 
-func running(log runtime.LogID) runtime.Record {
-	r := runtime.Record{Log: log, State: []byte("state\x00"), Updated: 1}
-	r.Times[runtime.Due] = 1
+func running(log store.LogID) store.Record {
+	r := store.Record{Log: log, State: []byte("state\x00"), Updated: 1}
+	r.Times[store.Due] = 1
 	return r
 }
 
-func block(first, last int64) runtime.Block {
-	return runtime.Block{First: first, Last: last, Data: fmt.Appendf(nil, "%04d\x00%04d\xff", first, last)}
+func block(first, last int64) store.Block {
+	return store.Block{First: first, Last: last, Data: fmt.Appendf(nil, "%04d\x00%04d\xff", first, last)}
 }
 
-func entry(name string, seq int64) runtime.Entry {
-	return runtime.Entry{Name: name, Seq: seq, Value: fmt.Appendf(nil, "%s\x00%d", name, seq)}
+func entry(name string, seq int64) store.Entry {
+	return store.Entry{Name: name, Seq: seq, Value: fmt.Appendf(nil, "%s\x00%d", name, seq)}
 }
 
-func whole(log runtime.LogID) runtime.Span {
-	return runtime.Span{Log: log, To: math.MaxInt64, MaxBytes: math.MaxInt}
+func whole(log store.LogID) store.Span {
+	return store.Span{Log: log, To: math.MaxInt64, MaxBytes: math.MaxInt}
 }
 
 // appendOne adds an event as a delta does.
-func appendOne(c *runtime.Change) {
+func appendOne(c *store.Change) {
 	r := &c.Record
-	c.Write, c.Blocks = runtime.WriteProgress, []runtime.Block{block(r.Next, r.Next)}
-	r.Progress = runtime.Progress{Next: r.Next + 1, Time: r.Time + 2, Outputs: r.Outputs + 3, Streamed: r.Streamed + 4}
+	c.Write, c.Blocks = store.WriteProgress, []store.Block{block(r.Next, r.Next)}
+	r.Progress = store.Progress{Next: r.Next + 1, Time: r.Time + 2, Outputs: r.Outputs + 3, Streamed: r.Streamed + 4}
 }

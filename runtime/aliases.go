@@ -1,0 +1,93 @@
+package runtime
+
+import (
+	"github.com/holdfast-gateway/holdfast/runtime/archive"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+	"github.com/holdfast-gateway/holdfast/runtime/types"
+)
+
+// What agents ask for and read. Package [types] has the contract of each.
+type (
+	// RunError is [types.RunError].
+	RunError = types.RunError
+	// CallRequest is [types.CallRequest].
+	CallRequest = types.CallRequest
+	// Question is [types.Question].
+	Question = types.Question
+	// Exchange is [types.Exchange].
+	Exchange = types.Exchange
+	// Message is [types.Message].
+	Message = types.Message
+	// Call is [types.Call].
+	Call = types.Call
+	// Approval is [types.Approval].
+	Approval = types.Approval
+)
+
+// The types of a store. Package [store] has the contract of each.
+type (
+	// Key is [store.Key].
+	Key = store.Key
+	// LogID is [store.LogID].
+	LogID = store.LogID
+	// Record is [store.Record].
+	Record = store.Record
+	// Progress is [store.Progress].
+	Progress = store.Progress
+	// Index is [store.Index].
+	Index = store.Index
+	// Block is [store.Block].
+	Block = store.Block
+	// Entry is [store.Entry].
+	Entry = store.Entry
+	// EntryKey is [store.EntryKey].
+	EntryKey = store.EntryKey
+	// Span is [store.Span].
+	Span = store.Span
+	// EntryRange is [store.EntryRange].
+	EntryRange = store.EntryRange
+	// Listed is [store.Listed].
+	Listed = store.Listed
+	// Position is [store.Position].
+	Position = store.Position
+	// Reader is [store.Reader].
+	Reader = store.Reader
+	// Store is [store.Store].
+	Store = store.Store
+	// Tx is [store.Tx].
+	Tx = store.Tx
+	// Change is [store.Change].
+	Change = store.Change
+	// Write is [store.Write].
+	Write = store.Write
+	// SharedStore is [store.SharedStore].
+	SharedStore = store.SharedStore
+)
+
+// The constants of package [store].
+const (
+	Format        = store.Format
+	Due           = store.Due
+	Loose         = store.NeedsCompaction
+	Oldest        = store.Oldest
+	Never         = store.Never
+	WriteNothing  = store.WriteNothing
+	WriteProgress = store.WriteProgress
+	WriteAll      = store.WriteAll
+)
+
+// The errors of package [store].
+var (
+	ErrLocked  = store.ErrLocked
+	ErrDamaged = store.ErrDamaged
+)
+
+// Transfer is [archive.Transfer].
+type Transfer = archive.Transfer
+
+// The functions of package [archive].
+var (
+	Export    = archive.Export
+	Import    = archive.Import
+	Interrupt = archive.Interrupt
+)

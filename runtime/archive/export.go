@@ -1,0 +1,171 @@
+package archive
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/transact"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
+// exportPage bounds the records or the entries of one read.
+const exportPage = 256
+
+// Export writes sessions as JSON Lines, as they were at one instant, with the
+// agent's private data. only names a session, or with no ID a space; the zero Key
+// names all. It fails if a session or a space that is named does not exist.
+//
+// Unfinished runs end as "interrupted" in what is written. The store is only read,
+// and runtimes may use it meanwhile. A damaged session is counted in
+// [Transfer].Failed and marked so that [Import] leaves it out, and the others go on.
+func Export(ctx context.Context, db store.Store, w io.Writer, only store.Key) (Transfer, error) {
+	e := &exporter{out: bufio.NewWriterSize(w, 64<<10)}
+	err := db.Snapshot(ctx, func(reader store.Reader) error {
+		e.reader = reader
+		return e.all(ctx, only)
+	})
+	return e.Transfer, err
+}
+
+type exporter struct {
+	Transfer
+	reader store.Reader
+	// out keeps its first error, which each write of events and the last flush return.
+	out *bufio.Writer
+}
+
+func (e *exporter) mark(m marker) {
+	_, _ = e.out.Write(append(protocol.AppendJSON(e.out.AvailableBuffer(), &m), '\n'))
+}
+
+func (e *exporter) all(ctx context.Context, only store.Key) error {
+	e.mark(marker{Kind: lineExport, Format: store.Format})
+	for after, more := (store.Key{Space: only.Space}), true; more; {
+		page, err := e.page(ctx, only, after)
+		if err != nil {
+			return err
+		}
+		more = len(page) == exportPage
+		for _, l := range page {
+			after = l.Key
+			if only.Space != "" && l.Key.Space != only.Space {
+				more = false
+			} else if l.Key.Space != machine.StagingSpace && l.Record.Exists() {
+				if err := e.session(ctx, l); err != nil {
+					return fmt.Errorf("%s: %w", describe(l.Key), err)
+				}
+			}
+		}
+	}
+	switch count := e.Sessions + e.Failed; {
+	case count == 0 && only.ID != "":
+		return fmt.Errorf("there is no %s", describe(only))
+	case count == 0 && only.Space != "":
+		return fmt.Errorf("there is no session in space %q", only.Space)
+	default:
+		e.mark(marker{Kind: lineExportEnd, Sessions: &count})
+		return e.out.Flush()
+	}
+}
+
+func (e *exporter) page(ctx context.Context, only, after store.Key) ([]store.Listed, error) {
+	if only.ID == "" {
+		return e.reader.All(ctx, after, exportPage)
+	}
+	records, err := e.reader.Records(ctx, []store.Key{only})
+	if err != nil {
+		return nil, err
+	}
+	return []store.Listed{{Key: only, Record: records[0]}}, nil
+}
+
+func (e *exporter) session(ctx context.Context, l store.Listed) error {
+	if !utf8.ValidString(l.Key.Space) {
+		return errors.New("JSON cannot hold the name of its space, which is not UTF-8")
+	}
+	end := interruption(l)
+	s, err := logread.NewSnapshot(e.reader, l)
+	if err == nil && s.State.Status() != "idle" {
+		if err = transact.Decide(ctx, dryRunTx{s.View}, &machine.Env{InCopy: true}, []*transact.Job{end}); err == nil {
+			err = end.Err
+		}
+	}
+	head := marker{Kind: lineSession, Space: l.Key.Space, SessionID: l.Key.ID, UpdatedAt: end.Record.Updated, Head: new(end.Record.Next - 1)}
+	if st := s.State; st != nil {
+		head.Title, head.Thread, head.Floor, head.FloorTime = st.Title, st.Thread, st.Floor, st.FloorTime
+	}
+	e.mark(head)
+	var entries int64
+	if err == nil {
+		err = e.events(ctx, s, end.Events)
+	}
+	if err == nil {
+		entries, err = e.entries(ctx, s, &end.Decision)
+	}
+	if errors.Is(err, store.ErrDamaged) {
+		e.leaveOut(l.Key, err)
+		e.mark(marker{Kind: lineSessionEnd, Damaged: true})
+		return nil
+	} else if err != nil {
+		return err
+	}
+	e.mark(marker{Kind: lineSessionEnd, Entries: &entries})
+	e.Sessions++
+	e.Events += end.Record.Next - head.Floor
+	e.Interrupted += int64(len(end.Ended))
+	return nil
+}
+
+// events writes the stored events, and then the endings.
+func (e *exporter) events(ctx context.Context, s logread.Snapshot, endings []byte) error {
+	for seq := s.State.Floor; seq < s.Next; {
+		events, err := s.Read(ctx, nil, seq, s.Next)
+		if err == nil {
+			_, err = e.out.Write(events)
+		}
+		if err = errors.Join(err, ctx.Err()); err != nil {
+			return err
+		}
+		seq += eventlog.CountLines(events)
+	}
+	_, err := e.out.Write(endings)
+	return err
+}
+
+// entries writes the entries as the endings leave them. Those change or remove entries, and add none.
+func (e *exporter) entries(ctx context.Context, s logread.Snapshot, endings *machine.Decision) (n int64, err error) {
+	const afterAll = "\x7f"
+	for from := ""; ; {
+		page, err := s.Entries(ctx, store.EntryRange{From: from, To: afterAll, Limit: exportPage})
+		if err != nil {
+			return n, err
+		}
+		for _, entry := range page {
+			if i := endings.EntryIndex(entry.Name); i >= 0 {
+				entry = endings.Entries[i]
+			}
+			if entry.Value == nil || strings.HasPrefix(entry.Name, "start/") { // which an import finds in the events
+				continue
+			}
+			if !json.Valid(entry.Value) {
+				return n, fmt.Errorf("%w: entry %s is not JSON", store.ErrDamaged, entry.Name)
+			}
+			e.mark(marker{Kind: lineEntry, Name: entry.Name, Seq: &entry.Seq, Value: entry.Value})
+			n++
+		}
+		if len(page) < exportPage {
+			return n, nil
+		}
+		from = page[len(page)-1].Name + " "
+	}
+}

@@ -1,0 +1,160 @@
+package logread
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+	"github.com/tidwall/gjson"
+)
+
+const (
+	// ReadBytes bounds one read of stored blocks.
+	ReadBytes = 64 << 10
+	// StoreTimeout turns a shared store's silence into "unavailable".
+	StoreTimeout = 5 * time.Second
+	// RetryAfter is the pause before the store is asked again.
+	RetryAfter = 200 * time.Millisecond
+)
+
+// ErrGone says that events were trimmed or deleted after a view of them was taken.
+var ErrGone = errors.New("the events are no longer kept")
+
+// View reads one session's stored log, as far as it went at one commit.
+type View struct {
+	Reader store.Reader
+	Key    store.Key
+	Log    store.LogID
+	Next   int64
+	State  *machine.State
+	// tail is what Recent has of the log. Without it, all comes from the store.
+	Recent *eventlog.Recent
+	Tail   eventlog.Tail
+	// Retry makes each read wait for a store that is away, for as long as the context lasts.
+	Retry bool
+}
+
+// ask makes one call to the store.
+func ask[T any](ctx context.Context, v View, call func(context.Context) (T, error)) (T, error) {
+	for {
+		limited, cancel := context.WithTimeout(ctx, StoreTimeout)
+		result, err := call(limited)
+		cancel()
+		if err == nil || !v.Retry || errors.Is(err, store.ErrDamaged) {
+			return result, err
+		}
+		select {
+		case <-ctx.Done():
+			return result, ctx.Err()
+		case <-time.After(RetryAfter):
+		}
+	}
+}
+
+// Blocks reads a span of the view's log.
+func (v View) Blocks(ctx context.Context, span store.Span) ([]store.Block, error) {
+	span.Log = v.Log
+	lists, err := ask(ctx, v, func(ctx context.Context) ([][]store.Block, error) { return v.Reader.Blocks(ctx, []store.Span{span}) })
+	if err != nil {
+		return nil, err
+	}
+	return lists[0], nil
+}
+
+// Entries reads a range of the view's entries.
+func (v View) Entries(ctx context.Context, r store.EntryRange) ([]store.Entry, error) {
+	r.Log = v.Log
+	return ask(ctx, v, func(ctx context.Context) ([]store.Entry, error) { return v.Reader.Entries(ctx, r) })
+}
+
+// Entry gives the value of one entry, or nil if there is none.
+func (v View) Entry(ctx context.Context, name string) ([]byte, error) {
+	entries, err := v.Entries(ctx, store.EntryRange{From: name, To: name + " ", Limit: 1})
+	if len(entries) == 0 {
+		return nil, err
+	}
+	return entries[0].Value, err
+}
+
+// Read appends the events from seq from on and below to: at least one, and about a frame's worth at most.
+func (v View) Read(ctx context.Context, buf []byte, from, to int64) ([]byte, error) {
+	if v.Recent != nil {
+		if events := v.Recent.Read(buf, v.Tail, from, to); events != nil {
+			return events, nil
+		}
+	}
+	blocks, err := v.Blocks(ctx, store.Span{From: from, To: to - 1, MaxBytes: ReadBytes})
+	if err != nil {
+		return nil, err
+	}
+	events, err := eventlog.JoinBlocks(buf, blocks, from, to)
+	if err == nil && len(events) == len(buf) {
+		err = v.explainHole(ctx, from)
+	}
+	return events, err
+}
+
+// readBack is like read, but gives the newest of those events, and the seq of the first that it gives.
+func (v View) readBack(ctx context.Context, from, to int64) (int64, []byte, error) {
+	blocks, err := v.Blocks(ctx, store.Span{From: from, To: to - 1, MaxBytes: ReadBytes, Reverse: true})
+	if err != nil {
+		return 0, nil, err
+	}
+	var parts [][]byte
+	size := 0
+	for _, b := range blocks {
+		if b.Last < to-1 || b.First >= to || size >= ReadBytes {
+			break
+		}
+		part, err := eventlog.Clip(b, from, to)
+		if err != nil && parts == nil {
+			return 0, nil, err
+		} else if err != nil {
+			break
+		}
+		parts, size, to = append(parts, part), size+len(part), max(b.First, from)
+	}
+	if parts == nil {
+		return 0, nil, v.explainHole(ctx, to-1)
+	}
+	slices.Reverse(parts)
+	return to, bytes.Join(parts, nil), nil
+}
+
+// Event reads the event at seq.
+func (v View) Event(ctx context.Context, seq int64) (protocol.Event, error) {
+	line, err := v.Read(ctx, nil, seq, seq+1)
+	if err != nil {
+		return protocol.Event{}, err
+	}
+	return eventlog.Decode(line)
+}
+
+// TimeOf reads the time of the event at seq.
+func (v View) TimeOf(ctx context.Context, seq int64) (int64, error) {
+	line, err := v.Read(ctx, nil, seq, seq+1)
+	return gjson.GetBytes(line, "time").Int(), err
+}
+
+// explainHole tells why the store has no event at seq: errGone, or damage.
+func (v View) explainHole(ctx context.Context, seq int64) error {
+	records, err := ask(ctx, v, func(ctx context.Context) ([]store.Record, error) { return v.Reader.Records(ctx, []store.Key{v.Key}) })
+	if err != nil {
+		return err
+	}
+	st, err := machine.DecodeState(&records[0])
+	if err != nil {
+		return err
+	}
+	if records[0].Log != v.Log || seq < st.Floor {
+		return ErrGone
+	}
+	return fmt.Errorf("%w: seq %d is missing", store.ErrDamaged, seq)
+}

@@ -1,0 +1,102 @@
+package machine
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/types"
+)
+
+func (d *Decision) requestApproval(q types.Question, callID string) {
+	r, timeout := d.State.Run, d.ApprovalMillis
+	if q.Timeout != 0 {
+		timeout = q.Timeout.Milliseconds()
+	}
+	a := openApproval{
+		// With the time in it, an answer meant for a deleted or restored log approves nothing in this one.
+		ID:        d.nextID("a") + "-" + strconv.FormatInt(d.Now, 36),
+		CallID:    callID,
+		ExpiresAt: d.Now + max(timeout, 1),
+	}
+	a.Seq = d.log(protocol.ApprovalRequested, protocol.Data{
+		RunID: r.ID, ApprovalID: a.ID, CallID: callID, Prompt: q.Prompt, Schema: q.Schema, ExpiresAt: a.ExpiresAt,
+	})
+	d.put(approvalName(a.ID), a.Seq, ApprovalEntry{Schema: q.Schema})
+	d.putPrivate(PrivateName(a.Seq), a.Seq, q.Private)
+	r.Approvals = append(r.Approvals, a)
+}
+
+// approve answers an approval. The first answer stands.
+type approve struct {
+	protocol.ApproveCommand
+	Sender
+	starter
+}
+
+func (a *approve) apply(d *Decision) protocol.Answer {
+	var entry ApprovalEntry
+	if !d.get(approvalName(a.ApprovalID), &entry) {
+		return refuse(protocol.NotFound, "approvalId %s names no approval in this session", a.ApprovalID)
+	}
+	i := -1
+	if r := d.State.Run; r != nil {
+		i = slices.IndexFunc(r.Approvals, func(open openApproval) bool { return open.ID == a.ApprovalID })
+	}
+	if i < 0 {
+		return protocol.Answer{Type: "ack", Outcome: entry.Outcome}
+	}
+	if d.State.Lease.Term == 0 && a.overLimit != nil {
+		return protocol.Refusal(a.overLimit)
+	}
+	data := protocol.Data{Outcome: protocol.Denied, By: a.User, Reason: a.Reason}
+	if a.Approved {
+		if err := satisfies(entry.Schema, a.Value); err != nil {
+			why := strings.ReplaceAll(strings.Join(strings.Fields(err.Error()), " "), "at '': ", "")
+			return refuse(protocol.BadFrame, "value does not satisfy the approval's schema: %.500s", why)
+		}
+		data.Outcome, data.Value = protocol.Approved, a.Value
+	}
+	d.resolve(i, data)
+	return protocol.Answer{Type: "ack", Outcome: data.Outcome}
+}
+
+func (d *Decision) expireApprovals() {
+	for r := d.State.Run; r != nil; {
+		i := slices.IndexFunc(r.Approvals, func(a openApproval) bool { return a.ExpiresAt <= d.Now })
+		if i < 0 {
+			return
+		}
+		d.resolve(i, protocol.Data{Outcome: protocol.Expired})
+	}
+}
+
+// resolve ends an approval, and with it the call that waits for it.
+func (d *Decision) resolve(i int, data protocol.Data) {
+	r := d.State.Run
+	at := r.callIndex(r.Approvals[i].CallID)
+	d.logResolution(i, data)
+	if at < 0 {
+		return
+	}
+	switch c := &r.Calls[at]; {
+	case c.Phase == reported:
+		c.Denied = data.Outcome != protocol.Approved
+	case data.Outcome == protocol.Approved:
+		c.Phase = cleared
+	case data.Outcome == protocol.Expired:
+		d.abandonCall(c.ID, protocol.Denied, "Nobody approved this call in time, so it did not run.")
+	default:
+		d.abandonCall(c.ID, protocol.Denied, strings.TrimSpace("The user denied this call. "+data.Reason))
+	}
+}
+
+func (d *Decision) logResolution(i int, data protocol.Data) {
+	r := d.State.Run
+	a := r.Approvals[i]
+	data.ApprovalID = a.ID
+	d.log(protocol.ApprovalResolved, data)
+	d.put(approvalName(a.ID), a.Seq, ApprovalEntry{Outcome: data.Outcome})
+	r.Approvals = slices.Delete(r.Approvals, i, i+1)
+}

@@ -1,0 +1,166 @@
+package machine
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
+// Decision is one session's way through [Decide]: what goes in, and what comes out.
+type Decision struct {
+	*Env
+	// Change holds the key and the record, and gets what is to be written.
+	store.Change
+	State *State
+	// Fresh is the log to use, should the session come to exist.
+	Fresh store.LogID
+	// Values holds the entries that have been looked up, with nil for those that do not exist.
+	Values map[string][]byte
+
+	// Missing names entries that the decision needs. If there are any, the rest is void:
+	// look them up and decide again.
+	Missing []string
+	// Damage, if set, also voids the rest.
+	Damage  error
+	Events  []byte // a line for each, from seq First on
+	First   int64
+	Answers []protocol.Answer // one for each action
+	Ended   []Ending
+
+	editing bool // State is this decision's own copy
+	listed  bool // the session moves to the top of the list
+}
+
+// Ending is what the operator hears of a run that ended.
+type Ending struct {
+	Run           Run
+	Outcome, Code string
+}
+
+// Decide applies inputs to a session. Only an import writes a session without it.
+// It is pure: it reads no clock and no store, and changes nothing but d.
+func Decide(d *Decision, inputs []*Input) {
+	before, status := d.Record, d.State.Status()
+	d.First = d.Record.Next
+	if d.InCopy {
+		d.Record.Time = copyTime(max(d.Record.Time, d.Now))
+	}
+	for _, in := range inputs {
+		if in.Action != nil {
+			d.edit()
+			d.Answers = append(d.Answers, in.Action.apply(d))
+		} else {
+			d.applyOutput(&in.Output)
+		}
+	}
+	if d.editing && d.Record.Exists() {
+		d.advance()
+		d.Record.State = protocol.AppendJSON(nil, d.State)
+		d.Record.Times[store.Due] = d.State.due()
+		if d.listed || status != d.State.Status() {
+			d.Record.Updated = d.Record.Time
+		}
+	}
+	switch r := &d.Record; {
+	case d.Write == store.WriteAll, r.Log != before.Log, r.Times != before.Times, r.Updated != before.Updated,
+		len(d.Entries) > 0, d.editing && !bytes.Equal(r.State, before.State):
+		d.Write = store.WriteAll
+	case len(d.Events) > 0:
+		d.Write = store.WriteProgress
+	default:
+		d.Record = before
+	}
+}
+
+// edit must come before any change to the state. A delta of an open message needs none.
+func (d *Decision) edit() {
+	if !d.editing {
+		d.editing, d.State = true, d.State.clone()
+		d.expireApprovals()
+	}
+}
+
+// create makes the session exist.
+func (d *Decision) create() {
+	if !d.Record.Exists() {
+		d.Record = store.Record{Log: d.Fresh}
+		d.Record.Times[store.Oldest] = d.Now
+		thread := sha256.Sum256(d.Fresh[:])
+		d.State.Thread = hex.EncodeToString(thread[:16])
+	}
+}
+
+// number gives the next event its seq and its time.
+func (d *Decision) number() (seq, time int64) {
+	r := &d.Record
+	r.Next++
+	r.Time = max(r.Time, liveTime(d.Now))
+	return r.Next - 1, r.Time
+}
+
+// log appends an event, and returns its seq.
+func (d *Decision) log(eventType string, data protocol.Data) int64 {
+	seq, time := d.number()
+	event := protocol.Event{SessionID: d.Key.ID, Seq: seq, Time: time, Type: eventType, Data: data}
+	d.Events = append(protocol.AppendJSON(d.Events, &event), '\n')
+	return seq
+}
+
+// nextID names what the next event opens, uniquely in the session.
+func (d *Decision) nextID(prefix string) string {
+	return prefix + strconv.FormatInt(d.Record.Next, 10)
+}
+
+// get reads an entry into v, and reports whether it exists.
+func (d *Decision) get(name string, v any) bool {
+	value, known := d.Values[name]
+	if i := d.EntryIndex(name); i >= 0 {
+		value = d.Entries[i].Value
+	} else if !known && d.Record.Exists() && d.Record.Log != d.Fresh {
+		d.Missing = append(d.Missing, name)
+	}
+	if value == nil {
+		return false
+	}
+	if err := json.Unmarshal(value, v); err != nil {
+		d.Damage = fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, name, err)
+	}
+	return true
+}
+
+// put sets an entry to v as JSON, or removes it if v is nil.
+func (d *Decision) put(name string, seq int64, v any) {
+	entry := store.Entry{Name: name, Seq: seq}
+	if v != nil {
+		entry.Value = protocol.AppendJSON(nil, v)
+	}
+	if i := d.EntryIndex(name); i >= 0 {
+		d.Entries[i] = entry
+	} else {
+		d.Entries = append(d.Entries, entry)
+	}
+}
+
+func (d *Decision) putPrivate(name string, seq int64, private json.RawMessage) {
+	if private != nil {
+		d.put(name, seq, private)
+	}
+}
+
+// EntryIndex gives the place in Entries of the change to an entry, or -1.
+func (d *Decision) EntryIndex(name string) int {
+	return slices.IndexFunc(d.Entries, func(e store.Entry) bool { return e.Name == name })
+}
+
+func ack() protocol.Answer { return protocol.Answer{Type: "ack"} }
+
+func refuse(code protocol.Code, format string, args ...any) protocol.Answer {
+	return protocol.Refusal(protocol.Errorf(code, format, args...))
+}

@@ -1,0 +1,238 @@
+package machine
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/logcheck"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+	"github.com/holdfast-gateway/holdfast/runtime/types"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+// model is one session with a store of maps, and instances that come and go around it.
+type model struct {
+	env     Env
+	record  store.Record
+	entries map[string][]byte
+	log     logcheck.Log
+	events  []protocol.Event
+
+	lives   int
+	outputs int64
+	// sent holds outputs that were committed, to be sent again later.
+	sent []Input
+	// acked holds each acknowledged prompt's seq, and starts the term under which each tool was started.
+	acked  map[string]int64
+	starts map[string]int64
+}
+
+func (m *model) state(t *rapid.T) *State {
+	st, err := DecodeState(&m.record)
+	require.NoError(t, err)
+	return st
+}
+
+// try decides as the committer does, looking up entries until none is missing.
+func (m *model) try(st *State, inputs []Input) *Decision {
+	values := map[string][]byte{}
+	var each []*Input
+	for i := range inputs {
+		each = append(each, &inputs[i])
+	}
+	for {
+		d := &Decision{Env: &m.env, Change: store.Change{Key: store.Key{Space: "s", ID: "a"}, Record: m.record}, State: st, Values: values}
+		if !m.record.Exists() {
+			d.Fresh = store.LogID{1}
+		}
+		Decide(d, each)
+		if len(d.Missing) == 0 {
+			return d
+		}
+		for _, name := range d.Missing {
+			values[name] = m.entries[name]
+		}
+	}
+}
+
+func (m *model) commit(t *rapid.T, inputs ...Input) *Decision {
+	m.env.Term++
+	st := m.state(t)
+	d := m.try(st, inputs)
+	require.NoError(t, d.Damage)
+	require.Equal(t, m.state(t), st, "decide changed the state that it was given")
+	require.Equal(t, string(d.Events), string(m.try(st, inputs).Events), "decide is not a function of its inputs")
+	switch d.Write {
+	case store.WriteNothing:
+		require.Equal(t, m.record, d.Record)
+	case store.WriteProgress:
+		moved := m.record
+		moved.Progress = d.Record.Progress
+		require.Equal(t, moved, d.Record)
+		require.NotZero(t, d.Record.Times[store.Due])
+	}
+	m.record = d.Record
+	for _, e := range d.Entries {
+		m.entries[e.Name] = e.Value
+	}
+	for line := range bytes.Lines(d.Events) {
+		event, err := protocol.DecodeEvent(line)
+		require.NoError(t, err)
+		require.NoError(t, m.log.Add(event))
+		m.events = append(m.events, event)
+	}
+	require.EqualValues(t, len(m.events), m.record.Next)
+	st = m.state(t)
+	if st.Run != nil {
+		require.Equal(t, st.Run.executing() && !st.Run.Stopped, st.Lease.Term != 0, "a lease is held just during a step or a tool")
+		require.True(t, st.due() < store.Never || st.Lease.Until == store.Never, "nobody would look at this run again")
+		for _, c := range st.Run.Calls {
+			if term, before := m.starts[c.ID]; c.Phase == Started && st.Lease.Term != 0 {
+				require.True(t, !before || term == st.Lease.Term, "call %s was started under two leases", c.ID)
+				m.starts[c.ID] = st.Lease.Term
+			}
+		}
+	}
+	return d
+}
+
+func (m *model) command(t *rapid.T) Input {
+	runID := fmt.Sprint("r", rapid.IntRange(0, 12).Draw(t, "run"))
+	in := Input{}
+	switch rapid.IntRange(0, 5).Draw(t, "command") {
+	case 0:
+		in.Action = cancel{rapid.SampledFrom([]string{"", runID}).Draw(t, "target")}
+	case 1, 2:
+		id := "none"
+		for _, e := range m.events {
+			if e.Type == protocol.ApprovalRequested && rapid.Bool().Draw(t, "this") {
+				id = e.Data.ApprovalID
+			}
+		}
+		in.Action = ActionOf(protocol.ApproveCommand{ApprovalID: id, Approved: rapid.Bool().Draw(t, "yes")}, Sender{User: "u"}, nil)
+	default:
+		in.Action = ActionOf(protocol.PromptCommand{
+			RunID: runID, Text: runID,
+			IfBusy:   rapid.SampledFrom([]protocol.IfBusy{"", protocol.Reject, protocol.Interrupt, protocol.Steer}).Draw(t, "ifBusy"),
+			Replaces: rapid.SampledFrom([]string{"", "", "", "r0", "r1"}).Draw(t, "replaces"),
+		}, Sender{User: "u"}, nil)
+	}
+	return in
+}
+
+func (m *model) output(st *State, out Output) Input {
+	m.outputs++
+	out.Term, out.N = st.Lease.Term, m.outputs
+	return Input{Output: out}
+}
+
+// work draws what the lease's execution might send next.
+func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
+	if st.Lease.Owner != m.env.Owner {
+		return nil
+	}
+	for _, c := range st.Run.Calls {
+		if c.Phase == Started && rapid.Bool().Draw(t, "finishes") {
+			inputs = append(inputs, m.output(st, Output{Op: CallResult{ID: c.ID, Status: protocol.Completed, Output: JSONString("ok")}}))
+		}
+	}
+	if !st.Run.Stepping {
+		return inputs
+	}
+	ops := []any{
+		nil, nil, nil, StartMessage{}, EndMessage{}, RetryStep{}, ForbidRepeat{}, StartSubagent{"sub"}, StartUsage{}, EndUsage{},
+		Note{protocol.Custom, protocol.Data{Name: "n", Value: JSONString("v")}},
+		ReportCall{"x", types.CallRequest{Name: "t", Args: json.RawMessage("{}")}}, CallResult{Ref: "x", Status: protocol.Completed, Output: JSONString("ok")},
+	}
+	for range rapid.IntRange(0, 3).Draw(t, "outputs") {
+		out := Output{Scope: rapid.SampledFrom([]int{0, 0, 1}).Draw(t, "scope"), Op: rapid.SampledFrom(ops).Draw(t, "op")}
+		if out.Op == nil {
+			out.EventType, out.Text = protocol.MessageDelta, []byte("x")
+		}
+		inputs = append(inputs, m.output(st, out))
+	}
+	if rapid.Bool().Draw(t, "ends") {
+		end := EndStep{KeepOpen: rapid.Bool().Draw(t, "keepOpen")}
+		req := types.CallRequest{Name: "t", Args: json.RawMessage("{}")}
+		end.Calls = rapid.SliceOfN(rapid.SampledFrom([]PlannedCall{{req, false, ""}, {req, true, ""}, {req, false, "no"}}), 0, 3).Draw(t, "calls")
+		end.Questions = rapid.SliceOfN(rapid.Just(types.Question{Prompt: "?"}), 0, 1).Draw(t, "questions")
+		end.Failure = rapid.SampledFrom([]*types.RunError{nil, nil, nil, {Code: "x", Message: "y"}}).Draw(t, "failure")
+		inputs = append(inputs, m.output(st, Output{Op: end}))
+	}
+	return inputs
+}
+
+func (m *model) restart() {
+	m.lives++
+	m.env.Owner, m.env.Draining, m.env.Stopping = fmt.Sprint("life", m.lives), false, false
+}
+
+func TestDecideKeepsItsInvariantsUnderAnyInputsAndCrashes(t *testing.T) {
+	rules := Rules{MaxSteps: 6, ApprovalMillis: 60_000, LeaseMillis: 8_000, QueuedPrompts: 3}
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{entries: map[string][]byte{}, acked: map[string]int64{}, starts: map[string]int64{}}
+		m.env = Env{Rules: rules, Now: 1_000_000, Shared: rapid.Bool().Draw(t, "shared")}
+		m.restart()
+		batch := func(t *rapid.T) {
+			work := m.work(t, m.state(t))
+			inputs := slices.Clone(work)
+			for range rapid.IntRange(0, 2).Draw(t, "commands") {
+				inputs = slices.Insert(inputs, rapid.IntRange(0, len(inputs)).Draw(t, "at"), m.command(t))
+			}
+			for _, answer := range m.commit(t, inputs...).Answers {
+				if answer.Seq != nil {
+					seq, before := m.acked[answer.RunID]
+					require.Equal(t, before, *answer.Duplicate)
+					require.True(t, !before || seq == *answer.Seq)
+					m.acked[answer.RunID] = *answer.Seq
+				}
+			}
+			if len(work) > 0 && m.record.Outputs == m.outputs {
+				m.sent = append(m.sent, work...)
+			}
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"batch": batch, "batch again": batch, "and again": batch,
+			"old output comes again": func(t *rapid.T) {
+				require.Equal(t, store.WriteNothing, m.commit(t, m.sent...).Write)
+			},
+			"the clock moves, either way": func(t *rapid.T) {
+				m.env.Now += rapid.Int64Range(-5_000, 40_000).Draw(t, "ms")
+				m.commit(t, Input{Action: Tick{}})
+			},
+			"crash": func(*rapid.T) { m.restart() },
+			"drain": func(*rapid.T) { m.env.Draining = true },
+			"clean stop": func(t *rapid.T) {
+				m.env.Draining, m.env.Stopping = true, true
+				m.commit(t, Input{Action: Release{}})
+				m.restart()
+			},
+		})
+
+		// Left alone with an agent that finishes, each acknowledged prompt ends.
+		m.restart()
+		for range 100 {
+			m.env.Now += time.Hour.Milliseconds()
+			m.commit(t, Input{Action: Tick{}})
+			if st := m.state(t); st.Run != nil && st.Run.Stepping {
+				m.commit(t, m.output(st, Output{Op: EndStep{}}))
+			} else if st.Run != nil {
+				m.restart()
+			}
+		}
+		require.NoError(t, m.log.Finished())
+		require.Zero(t, m.record.Times[store.Due])
+		for runID, seq := range m.acked {
+			require.Equal(t, runID, m.events[seq].Data.RunID)
+		}
+		for name := range m.entries {
+			require.False(t, m.entries[name] != nil && name[:6] == "prompt", "%s outlived its run", name)
+		}
+	})
+}

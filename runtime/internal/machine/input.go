@@ -1,0 +1,89 @@
+package machine
+
+import (
+	"crypto/sha256"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+// Input is one thing to decide on: an action, or else an output of the run's execution.
+type Input struct {
+	Output
+	Action Action
+}
+
+// Action is a command, or a piece of housekeeping. Each gets one answer.
+type Action interface {
+	apply(d *Decision) protocol.Answer
+}
+
+// Sender says where a command came from.
+type Sender struct {
+	// User is the verified subject.
+	User string
+	// Trace is the W3C traceparent of the request, if it had one.
+	Trace string
+}
+
+// ActionOf gives the action that carries out a command, or nil if there is none.
+func ActionOf(command protocol.Command, from Sender, newRunID func() string) Action {
+	switch c := command.(type) {
+	case protocol.PromptCommand:
+		if c.RunID == "" {
+			c.RunID = newRunID()
+		}
+		return &prompt{PromptCommand: c, Sender: from, digest: sha256.Sum256([]byte(c.Text))}
+	case protocol.CancelCommand:
+		return cancel{c.RunID}
+	case protocol.ApproveCommand:
+		return &approve{ApproveCommand: c, Sender: from}
+	}
+	return nil
+}
+
+// Traits are what those who commit an action must know of it. An action gives
+// them with a method traits, and most need none.
+type Traits struct {
+	// Alone says that it shares its commit with no other input of its session.
+	Alone bool
+	// IgnoresState says that it works on a session whose state is damaged.
+	IgnoresState bool
+	// Bytes is the size of its contents.
+	Bytes int
+}
+
+// Traits gives those of the input's action, if it has one.
+func (in *Input) Traits() Traits {
+	if a, ok := in.Action.(interface{ traits() Traits }); ok {
+		return a.traits()
+	}
+	return Traits{}
+}
+
+// Starter is an action that may set a run going, and so is subject to the limits on runs.
+type Starter interface {
+	// SetOverLimit has the action refused with err, should it add to the runs that execute.
+	SetOverLimit(err *protocol.Error)
+}
+
+// starter makes an action a [Starter].
+type starter struct{ overLimit *protocol.Error }
+
+func (s *starter) SetOverLimit(err *protocol.Error) { s.overLimit = err }
+
+// InputBytes is the weight of an input without its contents.
+const InputBytes = 128
+
+// Weight is about how much memory an input holds, and adds to a commit.
+func (in *Input) Weight() int {
+	n := InputBytes + len(in.Text) + in.Traits().Bytes
+	switch op := in.Op.(type) {
+	case Note:
+		n += len(op.Data.Value)
+	case ReportCall:
+		n += len(op.Args)
+	case CallResult:
+		n += len(op.Output)
+	}
+	return n
+}

@@ -1,0 +1,30 @@
+package machine
+
+import "github.com/holdfast-gateway/holdfast/protocol"
+
+// A copy's endings take seqs that the original gives to other events, and only their
+// time tells a reader's cursor in one log from the same cursor in the other. So
+// the last millisecond of each second is kept for them, and a runtime steps over it.
+const copyEvery = 1000
+
+// IsCopyTime reports whether an event with that time is one of a copy's endings.
+func IsCopyTime(t int64) bool { return t%copyEvery == copyEvery-1 }
+
+// copyTime gives the first such millisecond after t.
+func copyTime(t int64) int64 { return (t+1)/copyEvery*copyEvery + copyEvery - 1 }
+
+// liveTime gives the first other millisecond from t on.
+func liveTime(t int64) int64 {
+	if IsCopyTime(t) {
+		return t + 1
+	}
+	return t
+}
+
+// Interrupt ends all unfinished runs of a copy. Decide it with Env.InCopy.
+type Interrupt struct{}
+
+func (Interrupt) apply(d *Decision) protocol.Answer {
+	d.endAll(protocol.RunFailed, protocol.Data{Code: codeInterrupted, Message: "this copy of the session was made before the run ended"})
+	return ack()
+}

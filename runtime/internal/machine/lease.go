@@ -1,0 +1,118 @@
+package machine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
+// Tick changes nothing itself. Like any action it lets deadlines pass, and the run advance.
+type Tick struct{}
+
+func (Tick) apply(*Decision) protocol.Answer { return ack() }
+
+// Release gives up this instance's lease at a clean shutdown, which counts as no crash.
+type Release struct{}
+
+func (Release) apply(d *Decision) protocol.Answer {
+	if st := d.State; st.Lease.Owner == d.Owner {
+		st.Run.Stopped, st.Lease = st.Run.executing(), lease{}
+	}
+	return ack()
+}
+
+// advance moves the session on as far as it goes without an agent: it starts the
+// next run, recovers a stopped one, and takes, renews or drops the lease.
+func (d *Decision) advance() {
+	for {
+		d.startNext()
+		if d.State.Run == nil {
+			return
+		}
+		d.advanceRun()
+		if d.State.Run != nil {
+			return
+		}
+	}
+}
+
+func (d *Decision) advanceRun() {
+	st, r := d.State, d.State.Run
+	// With other instances to take it over, a draining one hands a run on between steps.
+	mayExecute := !d.Stopping && (!d.Draining || !d.Shared)
+	if st.Lease.Term != 0 && st.Lease.Owner != d.Owner {
+		if !mayExecute || d.Shared && st.Lease.Until > d.Now {
+			return
+		}
+		st.Lease = lease{}
+		r.Stopped = true
+		r.Crashes++
+	}
+	if mayExecute {
+		if r.Stopped {
+			d.recoverRun()
+		}
+		if st.Run == nil {
+			return
+		}
+		if r.needsStep() && r.Step >= d.MaxSteps {
+			d.failRun(codeStepLimit, fmt.Sprintf("the agent did not finish in %d steps", r.Step))
+			return
+		}
+		d.startWork()
+	}
+	switch {
+	case r.Stopped || !r.executing():
+		st.Lease = lease{}
+		return
+	case st.Lease.Term == 0:
+		st.Lease = lease{Owner: d.Owner, Term: d.Term}
+		d.Record.Outputs = 0
+	}
+	st.Lease.Until = store.Never // only a restart can end the owner of a store that is not shared
+	if d.Shared {
+		st.Lease.Until = d.Now + d.LeaseMillis
+	}
+}
+
+// startWork marks a step or tools as started. The execution begins them after the commit.
+func (d *Decision) startWork() {
+	r := d.State.Run
+	if r.needsStep() {
+		d.joinSteering()
+		r.Stepping = true
+	}
+	running := r.count(Started)
+	for i := range r.Calls {
+		if r.Calls[i].Phase == cleared && running < parallelTools {
+			r.Calls[i].Phase = Started
+			running++
+		}
+	}
+}
+
+// recoverRun deals with what a stopped execution left open, or fails the run.
+func (d *Decision) recoverRun() {
+	r := d.State.Run
+	switch {
+	case r.Unrepeatable:
+		d.failRun(codeInterrupted, "the server stopped during a step that is not safe to repeat")
+		return
+	case r.Crashes >= maxCrashes:
+		d.failRun(codeCrashed, fmt.Sprintf("the server crashed %d times during this run", r.Crashes))
+		return
+	}
+	r.Recoveries++
+	d.log(protocol.RunRecovered, protocol.Data{RunID: r.ID, Attempt: r.Recoveries + 1})
+	if r.Stepping {
+		d.closeStep(protocol.Superseded, false)
+	}
+	for _, c := range slices.Clone(r.Calls) {
+		if c.Phase == Started {
+			d.abandonCall(c.ID, protocol.Unknown, unknownResult)
+		}
+	}
+	r.Stopped, r.Stepping = false, false
+}

@@ -1,0 +1,74 @@
+package machine
+
+import (
+	"encoding/json"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/types"
+)
+
+// Output is something that a run's execution reports. It counts only while its
+// term is the lease's, and only once, however often it is sent.
+type Output struct {
+	Term int64
+	N    int64 // rises within a term
+	// Scope is 0 for the agent itself, or the number of a sub-agent within its step.
+	Scope int
+	// A delta has an EventType and Text, and anything else an Op.
+	EventType string
+	Text      []byte
+	Op        any
+}
+
+// The ops of an output.
+type (
+	// StartMessage opens a message, unless one is open.
+	StartMessage struct{}
+	// EndMessage completes the open message.
+	EndMessage struct{}
+	// RetryStep supersedes what the step has open.
+	RetryStep struct{}
+	// ForbidRepeat marks the step as unsafe to take twice.
+	ForbidRepeat struct{}
+	// StartSubagent opens the sub-agent of the output's scope.
+	StartSubagent struct{ Name string }
+	// EndSubagent closes it.
+	EndSubagent struct{ Status string }
+	// StartUsage begins a model call, with an estimate of its input.
+	StartUsage struct{ Usage protocol.Usage }
+	// EndUsage logs what it cost.
+	EndUsage struct{ Usage protocol.Usage }
+	// Note logs an event that changes no state.
+	Note struct {
+		EventType string
+		Data      protocol.Data
+	}
+	// ReportCall logs a call that the agent runs itself.
+	ReportCall struct {
+		Ref string
+		types.CallRequest
+	}
+	// CallResult ends the call with that ID, or else the reported one with that Ref.
+	CallResult struct {
+		ID, Ref   string
+		Status    string
+		Output    json.RawMessage
+		Truncated bool
+	}
+	// EndStep ends the step, with all that it asked for.
+	EndStep struct {
+		Calls        []PlannedCall
+		Questions    []types.Question
+		Private      json.RawMessage
+		FinishReason string
+		KeepOpen     bool
+		Failure      *types.RunError
+	}
+)
+
+// PlannedCall is a request that has been checked against the tools.
+type PlannedCall struct {
+	types.CallRequest
+	NeedsApproval bool
+	Refusal       string // why it cannot run
+}

@@ -1,0 +1,167 @@
+package machine
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"slices"
+	"strings"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+)
+
+// prompt admits a prompt: it starts a run, queues one, or is found to be a duplicate.
+type prompt struct {
+	protocol.PromptCommand
+	Sender
+	digest [sha256.Size]byte
+	starter
+}
+
+// The text is stored twice: in an event and in an entry.
+func (p *prompt) traits() Traits { return Traits{Bytes: 2*len(p.Text) + len(p.Context)} }
+
+func (p *prompt) apply(d *Decision) protocol.Answer {
+	st := d.State
+	var known RunEntry
+	if d.get(runName(p.RunID), &known) {
+		if !bytes.Equal(known.Digest, p.digest[:]) {
+			return refuse(protocol.Conflict, "runId %s was used with other text; choose a new runId", p.RunID)
+		}
+		return promptAck(p.RunID, known.Seq, true)
+	}
+	d.startNext()
+	busy := st.Run != nil || len(st.Queue) > 0
+	interrupts := p.IfBusy == protocol.Interrupt
+	waits := d.Draining || busy && !interrupts
+	var replaced RunEntry
+	switch {
+	case p.Replaces != "" && (!d.get(runName(p.Replaces), &replaced) || replaced.Started == nil):
+		return refuse(protocol.NotFound, "replaces names %s, which is no run that started in this session", p.Replaces)
+	case p.Replaces != "" && busy:
+		return refuse(protocol.Busy, "replaces needs an idle session; cancel its runs first")
+	case p.Replaces != "" && waits:
+		return refuse(protocol.Unavailable, "the server is restarting; send the prompt again")
+	case busy && p.IfBusy == protocol.Reject:
+		return refuse(protocol.Busy, "another run is active, and ifBusy is reject")
+	case waits && len(st.Queue) >= d.QueuedPrompts:
+		return refuse(protocol.Busy, "the session's queue is full, with %d prompts", len(st.Queue))
+	case !waits && st.Lease.Term == 0 && p.overLimit != nil:
+		return protocol.Refusal(p.overLimit)
+	}
+
+	d.create()
+	d.listed = true
+	if d.Record.Next == 0 {
+		st.Title = titleOf(p.Text)
+	}
+	if interrupts && st.Run != nil {
+		d.endRun(protocol.RunCancelled, protocol.Data{})
+	}
+	q := queued{RunID: p.RunID, User: p.User, Seq: d.Record.Next, Steer: p.IfBusy == protocol.Steer}
+	entry := RunEntry{Seq: q.Seq, Digest: p.digest[:]}
+	d.put(PromptName(q.RunID), q.Seq, PromptEntry{Text: p.Text, Context: p.Context, Trace: p.Trace})
+	if waits {
+		d.put(runName(q.RunID), d.log(protocol.RunQueued, protocol.Data{RunID: q.RunID, Text: p.Text}), entry)
+		at := len(st.Queue)
+		if interrupts {
+			at = 0
+		}
+		st.Queue = slices.Insert(st.Queue, at, q)
+	} else {
+		d.startRun(q, entry, p.Text, replaced.Started)
+	}
+	return promptAck(q.RunID, q.Seq, false)
+}
+
+func promptAck(runID string, seq int64, duplicate bool) protocol.Answer {
+	return protocol.Answer{Type: "ack", RunID: runID, Seq: &seq, Duplicate: &duplicate}
+}
+
+// titleOf gives the start of a prompt's first line.
+func titleOf(text string) string {
+	const titleBytes = 120
+	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	return strings.Clone(strings.TrimSpace(line[:WholeCharacters(line[:min(len(line), titleBytes)])]))
+}
+
+func (d *Decision) startRun(q queued, entry RunEntry, text string, replaces *int64) {
+	seq := d.log(protocol.RunStarted, protocol.Data{RunID: q.RunID, Replaces: replaces})
+	d.log(protocol.MessageUser, protocol.Data{RunID: q.RunID, MessageID: d.nextID("m"), Text: text, By: q.User})
+	entry.Started = &seq
+	d.put(runName(q.RunID), seq, entry)
+	d.put(StartName(seq), seq, StartEntry{Time: d.Record.Time, Replaces: replaces})
+	d.State.Run = &Run{ID: q.RunID, User: q.User, Seq: seq, Started: d.Record.Time}
+}
+
+// startNext starts the first queued prompt, if no run is active.
+func (d *Decision) startNext() {
+	if d.State.Run != nil || len(d.State.Queue) == 0 || d.Draining {
+		return
+	}
+	q, entry := d.dequeue(0)
+	var p PromptEntry
+	d.get(PromptName(q.RunID), &p)
+	// The entry moves up with its run, or retention could cut between the two.
+	d.put(PromptName(q.RunID), d.Record.Next, p)
+	d.startRun(q, entry, p.Text, nil)
+}
+
+// dequeue takes a prompt off the queue. Its run entry then belongs to the next event.
+func (d *Decision) dequeue(i int) (queued, RunEntry) {
+	q := d.State.Queue[i]
+	d.State.Queue = slices.Delete(d.State.Queue, i, i+1)
+	var entry RunEntry
+	d.get(runName(q.RunID), &entry)
+	d.put(runName(q.RunID), d.Record.Next, entry)
+	return q, entry
+}
+
+// joinSteering moves the prompts that steer from the queue into the active run.
+func (d *Decision) joinSteering() {
+	for {
+		i := slices.IndexFunc(d.State.Queue, func(q queued) bool { return q.Steer })
+		if i < 0 {
+			return
+		}
+		q, _ := d.dequeue(i)
+		var p PromptEntry
+		d.get(PromptName(q.RunID), &p)
+		d.put(PromptName(q.RunID), 0, nil)
+		d.log(protocol.MessageUser, protocol.Data{RunID: d.State.Run.ID, MessageID: d.nextID("m"), Text: p.Text, By: q.User, Joined: q.RunID})
+	}
+}
+
+// endQueued ends a prompt that never started.
+func (d *Decision) endQueued(i int, eventType string, data protocol.Data) {
+	q, _ := d.dequeue(i)
+	d.put(PromptName(q.RunID), 0, nil)
+	d.logEnding(Run{ID: q.RunID, User: q.User, Started: d.Now}, eventType, data)
+}
+
+// endAll ends the queued prompts and the active run alike.
+func (d *Decision) endAll(eventType string, data protocol.Data) {
+	if d.State.Run != nil {
+		d.endRun(eventType, data)
+	}
+	for len(d.State.Queue) > 0 {
+		d.endQueued(0, eventType, data)
+	}
+}
+
+// cancel stops one run, or the active one if runID is empty.
+type cancel struct{ runID string }
+
+func (c cancel) apply(d *Decision) protocol.Answer {
+	d.startNext()
+	st := d.State
+	answer := protocol.Answer{Type: "ack", RunID: c.runID, Cancelled: new(true)}
+	if i := slices.IndexFunc(st.Queue, func(q queued) bool { return q.RunID == c.runID }); i >= 0 {
+		d.endQueued(i, protocol.RunCancelled, protocol.Data{})
+	} else if st.Run != nil && (c.runID == "" || c.runID == st.Run.ID) {
+		answer.RunID = st.Run.ID
+		d.endRun(protocol.RunCancelled, protocol.Data{})
+	} else {
+		answer.Cancelled = new(false)
+	}
+	return answer
+}

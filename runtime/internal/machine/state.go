@@ -1,0 +1,196 @@
+package machine
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
+// State is what [Decide] knows of a session. As JSON it is Record.State, and so part
+// of the stored format. A state that has been committed is never changed.
+type State struct {
+	Thread string `json:"thread,omitempty"`
+	Title  string `json:"title,omitempty"`
+	// Floor is the first seq that is kept, and FloorTime the time of the one before it.
+	Floor     int64 `json:"floor,omitempty"`
+	FloorTime int64 `json:"floorTime,omitempty"`
+	// Packed is the first seq that compaction has yet to look at.
+	Packed int64    `json:"packed,omitempty"`
+	Run    *Run     `json:"run,omitempty"`
+	Queue  []queued `json:"queue,omitempty"`
+	Lease  lease    `json:"lease,omitzero"`
+}
+
+// lease says which instance executes the run. It is held only during a step or a tool.
+type lease struct {
+	Owner string `json:"owner"`
+	Term  int64  `json:"term"`
+	Until int64  `json:"until"`
+}
+
+type queued struct {
+	RunID string `json:"runId"`
+	User  string `json:"user"`
+	Seq   int64  `json:"seq"`
+	Steer bool   `json:"steer,omitempty"`
+}
+
+// Run is the active run, with all that it has open.
+type Run struct {
+	ID      string `json:"id"`
+	User    string `json:"user"`
+	Seq     int64  `json:"seq"`
+	Started int64  `json:"started"`
+
+	Step         int  `json:"step,omitempty"`
+	Stepping     bool `json:"stepping,omitempty"`
+	Unrepeatable bool `json:"unrepeatable,omitempty"`
+	// Stopped says that the execution was cut off, and has not been recovered yet.
+	Stopped    bool `json:"stopped,omitempty"`
+	Recoveries int  `json:"recoveries,omitempty"`
+	Crashes    int  `json:"crashes,omitempty"`
+
+	Messages  []scoped       `json:"messages,omitempty"`
+	Subagents []scoped       `json:"subagents,omitempty"`
+	Calls     []OpenCall     `json:"calls,omitempty"`
+	Approvals []openApproval `json:"approvals,omitempty"`
+
+	Meter            meter `json:"meter,omitzero"`
+	InputTokens      int64 `json:"inputTokens,omitempty"`
+	OutputTokens     int64 `json:"outputTokens,omitempty"`
+	CachedTokens     int64 `json:"cachedTokens,omitempty"`
+	CacheWriteTokens int64 `json:"cacheWriteTokens,omitempty"`
+	ReasoningTokens  int64 `json:"reasoningTokens,omitempty"`
+}
+
+// scoped is an open message or sub-agent, under the scope of its outputs.
+type scoped struct {
+	Scope int    `json:"scope,omitempty"`
+	ID    string `json:"id"`
+	Name  string `json:"name,omitempty"`
+}
+
+// OpenCall is a tool call that has no result yet.
+type OpenCall struct {
+	ID       string `json:"id"`
+	Seq      int64  `json:"seq"`
+	Phase    phase  `json:"phase"`
+	Ref      string `json:"ref,omitempty"`
+	Subagent string `json:"subagent,omitempty"`
+	Denied   bool   `json:"denied,omitempty"` // of a reported call
+}
+
+type phase string
+
+// The phases of a call.
+const (
+	waiting  phase = "waiting"  // for approval
+	cleared  phase = "cleared"  // to run
+	Started  phase = "started"  // and so never to be started again
+	reported phase = "reported" // the agent runs it itself
+)
+
+type openApproval struct {
+	ID        string `json:"id"`
+	Seq       int64  `json:"seq"`
+	CallID    string `json:"callId,omitempty"`
+	ExpiresAt int64  `json:"expiresAt"`
+}
+
+// meter is a model call whose usage has not been logged yet.
+type meter struct {
+	On          bool   `json:"on"`
+	Model       string `json:"model"`
+	InputTokens int64  `json:"inputTokens"`
+	Streamed    int64  `json:"streamed"` // Progress.Streamed at its start
+}
+
+// NoState is that of each session that does not exist.
+var NoState = &State{}
+
+// DecodeState gives a record's state, or an error that wraps [store.ErrDamaged].
+func DecodeState(record *store.Record) (*State, error) {
+	if !record.Exists() {
+		return NoState, nil
+	}
+	st := &State{}
+	if err := json.Unmarshal(record.State, st); err != nil {
+		return nil, fmt.Errorf("%w: the session's state: %w", store.ErrDamaged, err)
+	}
+	return st, nil
+}
+
+func (st *State) clone() *State {
+	next := *st
+	next.Queue = slices.Clone(st.Queue)
+	if st.Run != nil {
+		r := *st.Run
+		r.Messages, r.Subagents = slices.Clone(r.Messages), slices.Clone(r.Subagents)
+		r.Calls, r.Approvals = slices.Clone(r.Calls), slices.Clone(r.Approvals)
+		next.Run = &r
+	}
+	return &next
+}
+
+// Status is the session's status in the list.
+func (st *State) Status() string {
+	switch {
+	case st.Run != nil && len(st.Run.Approvals) > 0:
+		return "waiting"
+	case st.Run != nil || len(st.Queue) > 0:
+		return "running"
+	}
+	return "idle"
+}
+
+// dueNow is a time that has always come, and so gives the same record at each decision.
+const dueNow = 1
+
+// due is the session's time in the Due index.
+func (st *State) due() int64 {
+	r := st.Run
+	switch {
+	case r == nil && len(st.Queue) == 0:
+		return 0
+	case r == nil, st.Lease.Term == 0 && r.runnable():
+		return dueNow
+	}
+	due := int64(store.Never)
+	if st.Lease.Term != 0 {
+		due = st.Lease.Until
+	}
+	for _, a := range r.Approvals {
+		due = min(due, a.ExpiresAt)
+	}
+	return due
+}
+
+func (r *Run) count(p phase) (n int) {
+	for _, c := range r.Calls {
+		if c.Phase == p {
+			n++
+		}
+	}
+	return n
+}
+
+func (r *Run) needsStep() bool {
+	return !r.Stepping && len(r.Approvals) == 0 && len(r.Calls) == r.count(reported)
+}
+
+// runnable reports whether an instance that took the lease would have something to do.
+func (r *Run) runnable() bool { return r.Stopped || r.needsStep() || r.count(cleared) > 0 }
+
+func (r *Run) executing() bool { return r.Stepping || r.count(Started) > 0 }
+
+// idIn gives the id of what is open in a scope, or "".
+func idIn(open []scoped, scope int) string {
+	for i := range open {
+		if open[i].Scope == scope {
+			return open[i].ID
+		}
+	}
+	return ""
+}

@@ -1,0 +1,31 @@
+package pacing
+
+// Lane is one of the lists that a session can be in, in several at once.
+type Lane int
+
+// The lanes.
+const (
+	// Urgent sessions go into the next commit.
+	Urgent Lane = iota
+	// Delayed sessions stand in the line, which moves at the budgeted rate.
+	Delayed
+	// Stale sessions have their record read again.
+	Stale
+	lanes
+)
+
+// Slot says which lanes a session is in, so that it joins each only once. The session's own
+// mutex guards it, also while it is passed to a [Schedule].
+type Slot[S any] struct {
+	Session S
+	in      [lanes]bool
+}
+
+// In reports whether the session is in a lane, or was taken from it and has yet to leave.
+func (s *Slot[S]) In(lane Lane) bool { return s.in[lane] }
+
+// Leave lets the session join a lane again. Call it for each session of a [Batch].
+func (s *Slot[S]) Leave(lane Lane) { s.in[lane] = false }
+
+// Block keeps the session from joining a lane until Leave.
+func (s *Slot[S]) Block(lane Lane) { s.in[lane] = true }

@@ -1,0 +1,150 @@
+package runtime
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/pacing"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/transact"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
+// finishCommit tells a session, its readers and those who wait how its commit went. It
+// returns the number of events that were committed.
+func (c *committer) finishCommit(j *job, err error) int {
+	s := j.session
+	s.mu.Lock()
+	defer c.rt.unlock(s)
+	s.committing = false
+	err = cmp.Or(err, j.Err)
+	if err != nil {
+		c.requeueLocked(j, err)
+		return 0
+	}
+	c.confirmLocked(s, j.Stored.Version)
+	if e := s.exec; e != nil && e.awaitsToken && j.Record.Streamed > j.Stored.Streamed {
+		e.awaitsToken = false
+		c.rt.cfg.Observer.FirstToken(time.Duration(j.Record.Time-j.StoredState.Run.Started) * time.Millisecond)
+	}
+	moved := j.Record.Next != s.record.Next || j.Record.Log != s.record.Log || s.state == nil
+	c.rt.publishLocked(s, &j.Record, j.State, j.First, j.Events)
+	answers := j.Answers
+	for i := range j.taken {
+		in := &j.taken[i]
+		var answer protocol.Answer
+		if in.Action != nil {
+			answer, answers = answers[0], answers[1:]
+		}
+		if in.done != nil {
+			in.done(answer)
+		}
+	}
+	if moved {
+		s.wakeLocked()
+	}
+	if s.exec != nil {
+		s.exec.recycleLocked(j.taken)
+	} else if len(s.pending) == 0 {
+		s.pending = nil
+	}
+	for _, e := range j.Ended {
+		c.rt.reportEnding(s.key, e, c.env.Now)
+	}
+	return int(max(j.Record.Next-j.First, 0))
+}
+
+// requeueLocked deals with inputs whose commit failed, or may have. Outputs are sent
+// again, which their numbers make safe. Commands are refused, unless all that
+// stood in their way was another instance's lock.
+func (c *committer) requeueLocked(j *job, err error) {
+	s := j.session
+	locked := errors.Is(err, store.ErrLocked)
+	// A damaged entry may be one that only a command asked for, so outputs get a try without commands.
+	blameless := j.Damage != nil && slices.ContainsFunc(j.taken, func(in pendingInput) bool { return in.Action != nil })
+	damaged := errors.Is(j.Err, store.ErrDamaged) && !blameless
+	if damaged && s.exec != nil {
+		s.exec.haltLocked() // but it stays the session's, so that nothing of it is begun again
+	}
+	if len(j.Ended) > 0 && j.Err == nil && c.rt.shared != nil {
+		s.unsure = &unsureCommit{term: c.env.Term, now: c.env.Now, ended: j.Ended}
+		c.rt.schedule.Refresh(&s.slot)
+	}
+	var kept []pendingInput
+	for _, in := range j.taken {
+		in.tries++
+		if !damaged && in.Action == nil || locked && in.tries < int(logread.StoreTimeout/transact.LockedRetryAfter) {
+			kept = append(kept, in)
+			s.size += in.Weight()
+		} else if in.done != nil {
+			in.done(protocol.Refusal(c.rt.refusal(s.key, j.Err)))
+		}
+	}
+	s.pending = slices.Concat(kept, s.pending)
+	if len(kept) == 0 || s.slot.In(pacing.Urgent) {
+		return
+	}
+	pause := logread.RetryAfter
+	if locked {
+		pause = transact.LockedRetryAfter
+	}
+	s.slot.Block(pacing.Urgent) // so that nothing brings it back sooner
+	time.AfterFunc(pause, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.slot.Leave(pacing.Urgent)
+		c.rt.schedule.CommitNow(&s.slot)
+	})
+}
+
+// unsureCommit is a commit whose reply was lost. If it happened, it ended these runs.
+type unsureCommit struct {
+	term, now int64
+	ended     []machine.Ending
+}
+
+// confirmLocked reports those endings if the session's stored version is that commit's.
+func (c *committer) confirmLocked(s *session, version int64) {
+	if u := s.unsure; u != nil && u.term == version {
+		for _, e := range u.ended {
+			c.rt.reportEnding(s.key, e, u.now)
+		}
+		s.unsure = nil
+	}
+}
+
+// refusal turns a failure of the store into what a client may know of it.
+func (rt *Runtime) refusal(key Key, err error) *protocol.Error {
+	if refused, ok := errors.AsType[*protocol.Error](err); ok {
+		return refused
+	}
+	if errors.Is(err, store.ErrDamaged) {
+		rt.logDamage(key, err)
+		return protocol.Errorf(protocol.Internal, "the stored data of session %s is damaged; the server's log has more", key.ID)
+	}
+	return protocol.Errorf(protocol.Unavailable, "the store cannot be reached; try again")
+}
+
+func (rt *Runtime) logDamage(key Key, err error) {
+	rt.rareLog.Error().Str("space", key.Space).Str("session", key.ID).Err(err).Msg("a session is damaged")
+}
+
+// reportEnding writes the line that a run can be billed from.
+func (rt *Runtime) reportEnding(key Key, e machine.Ending, now int64) {
+	line := rt.cfg.Log.Info().Str("space", key.Space).Str("session", key.ID).Str("run", e.Run.ID).
+		Str("user", e.Run.User).Str("outcome", e.Outcome)
+	if e.Code != "" {
+		line.Str("code", e.Code)
+	}
+	line.Int64("duration_ms", max(now-e.Run.Started, 0)).
+		Int64("input_tokens", e.Run.InputTokens).Int64("output_tokens", e.Run.OutputTokens).
+		Int64("cached_tokens", e.Run.CachedTokens).Int64("cache_write_tokens", e.Run.CacheWriteTokens).
+		Int64("reasoning_tokens", e.Run.ReasoningTokens).Msg("run ended")
+	if observe := rt.cfg.Observer.RunEnded; observe != nil {
+		observe(e.Outcome)
+	}
+}
