@@ -92,11 +92,13 @@ func (h *history) plan(research, reasoning string) {
 func (h *history) store(change func(lines string) string) {
 	h.stream("/stream 2 0", "0@1 ", "1@1 ")
 	var lines []byte
-	for _, seen := range h.seen {
-		lines = append(append(lines, seen.raw...), '\n')
+	for first, last := int64(0), int64(0); h.event(last) != nil; last++ {
+		if h.joined(first, last+1) == nil {
+			lines, first = append(protocol.AppendJSON(lines, h.joined(first, last)), '\n'), last+1
+		}
 	}
 	var stored []json.RawMessage
-	for line := range strings.Lines(change(string(protocol.AppendRanges(nil, lines)))) {
+	for line := range strings.Lines(change(string(lines))) {
 		stored = append(stored, json.RawMessage(strings.TrimSpace(line)))
 	}
 	h.err = cmp.Or(h.err, h.equals(stored))

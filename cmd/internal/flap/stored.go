@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"net/http"
+	"strings"
 
 	"github.com/holdfast-gateway/holdfast/cmd/internal/client"
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -41,6 +42,28 @@ func firstSeq(e protocol.Event) int64 {
 	return e.Seq
 }
 
+// joined gives the events that were seen from seq first to seq last as one range, or nil
+// if they differ in more than their numbers and their text.
+func (l *ledger) joined(first, last int64) *protocol.Event {
+	whole := l.event(last)
+	if whole == nil || first > last {
+		return nil
+	}
+	var text strings.Builder
+	for seq := first; seq <= last; seq++ {
+		e := l.event(seq)
+		if e.Type != whole.Type || e.Data.MessageID != whole.Data.MessageID {
+			return nil
+		}
+		text.WriteString(e.Data.Text)
+	}
+	whole.Data.Text = text.String()
+	if first < last {
+		whole.From = &first
+	}
+	return whole
+}
+
 // equals checks that the store has all that the readers saw, and nothing else.
 func (l *ledger) equals(stored []json.RawMessage) error {
 	var next int64
@@ -49,11 +72,7 @@ func (l *ledger) equals(stored []json.RawMessage) error {
 		if err != nil {
 			return l.broken(logcheck.Sequence, fmt.Sprintf("%v: %.200q", err, raw), l.event(next-1))
 		}
-		var seen []byte
-		for seq := next; seq <= e.Seq && seq < int64(len(l.seen)); seq++ {
-			seen = append(append(seen, l.seen[seq].raw...), '\n')
-		}
-		if !bytes.Equal(bytes.TrimSpace(protocol.AppendRanges(nil, seen)), raw) {
+		if !bytes.Equal(protocol.AppendJSON(nil, l.joined(next, e.Seq)), protocol.AppendJSON(nil, e)) {
 			return l.broken(agreement, fmt.Sprintf("from seq %d on, the store differs from what readers saw", next), l.event(next), &e)
 		}
 		next = e.Seq + 1
