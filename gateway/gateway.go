@@ -88,6 +88,7 @@ func New(cfg Config) (*Gateway, error) {
 	g.tasks.Run = func(task func()) { task() }
 	if cfg.Auth == nil {
 		g.implicit = &Principal{Sub: "local", Space: "local"}
+		g.rt.Exempt(g.implicit.Sub)
 	}
 	g.implicitHello = g.encodeHello(g.implicit)
 	var err error

@@ -32,9 +32,6 @@ func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
 		done(protocol.Refusal(protocol.Errorf(protocol.BadFrame, "expected a prompt, a cancel, or an approve with approved")))
 		return
 	}
-	if starts, ok := a.(machine.Starter); ok {
-		done = rt.admit(cmd.User, starts, done)
-	}
 	rt.submit(cmd.Session, a, done)
 }
 

@@ -143,6 +143,7 @@ func (c *committer) commit() {
 		j.Reset()
 		j.session, j.taken = nil, nil
 	}
+	c.rt.admission.endCommit()
 	if observe := c.rt.cfg.Observer.Committed; observe != nil && err == nil && events > 0 {
 		observe(took, events)
 	}
@@ -152,7 +153,10 @@ func (c *committer) commit() {
 
 // env gives what a decision must know of this instance now.
 func (rt *Runtime) env() machine.Env {
-	return machine.Env{Rules: rt.cfg.rules(), Owner: rt.id, Shared: rt.shared != nil, Draining: rt.draining.Load(), Stopping: rt.stopping.Load()}
+	return machine.Env{
+		Rules: rt.cfg.rules(), Owner: rt.id, Shared: rt.shared != nil,
+		Draining: rt.draining.Load(), Stopping: rt.stopping.Load(), Admit: rt.admission.promise,
+	}
 }
 
 // storeContext bounds a call to a shared store. A local disk is waited for, since

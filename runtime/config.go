@@ -33,8 +33,9 @@ type Config struct {
 	ToolTimeout time.Duration
 	// ApprovalTimeout is how long an approval waits. The default is 24 hours.
 	ApprovalTimeout time.Duration
-	// MaxRuns and MaxRunsPerUser refuse a prompt or an approval's answer that would set
-	// a run going while that many execute on this instance. The default is no limit.
+	// MaxRuns and MaxRunsPerUser bound the runs that execute on this instance. A prompt or
+	// an approval's answer that would set one more going is refused, and any other run
+	// waits for a place. The defaults are 50,000 and 50. See also [Runtime.Exempt].
 	MaxRuns, MaxRunsPerUser int
 	// Retention removes runs that ended this long ago. The default keeps all.
 	Retention time.Duration
@@ -54,6 +55,8 @@ func (c Config) WithDefaults() Config {
 	c.StepTimeout = cmp.Or(c.StepTimeout, time.Hour)
 	c.ToolTimeout = cmp.Or(c.ToolTimeout, 10*time.Minute)
 	c.ApprovalTimeout = cmp.Or(c.ApprovalTimeout, 24*time.Hour)
+	c.MaxRuns = cmp.Or(c.MaxRuns, 50_000)
+	c.MaxRunsPerUser = cmp.Or(c.MaxRunsPerUser, 50)
 	c.Lease = cmp.Or(c.Lease, 8*time.Second)
 	l, d := &c.Limits, protocol.DefaultLimits()
 	l.PromptBytes = cmp.Or(l.PromptBytes, d.PromptBytes)

@@ -54,6 +54,9 @@ func (rt *Runtime) reconcileLocked(s *session) {
 	if s.exec != nil && s.exec.term != st.Lease.Term {
 		rt.stopExecutionLocked(s)
 	}
+	if user, waits := st.Waiter(); waits {
+		rt.admission.wait(place{s.key, user})
+	}
 	if st.Lease.Owner != rt.id || rt.stopping.Load() {
 		return
 	}
@@ -99,7 +102,7 @@ func (rt *Runtime) newExecutionLocked(s *session, view logread.View) *execution 
 		}
 		return prepared{ctx, info}, nil
 	})
-	rt.admission.add(e.user, 1)
+	rt.admission.take(place{s.key, e.user})
 	return e
 }
 
@@ -108,7 +111,7 @@ func (rt *Runtime) stopExecutionLocked(s *session) {
 	if e := s.exec; e != nil {
 		e.haltLocked()
 		s.exec = nil
-		rt.admission.add(e.user, -1)
+		rt.admission.release(place{s.key, e.user})
 	}
 }
 

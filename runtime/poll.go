@@ -34,6 +34,11 @@ func (rt *Runtime) pollDue(ctx context.Context) {
 	limited, cancel := context.WithTimeout(ctx, logread.StoreTimeout)
 	defer cancel()
 	keys, _ := rt.cfg.Store.Scan(limited, store.Due, 0, batch) // the next poll asks again
+	rt.tickAll(keys)
+}
+
+// tickAll lets sessions advance, and waits for their commits.
+func (rt *Runtime) tickAll(keys []Key) {
 	var ticked sync.WaitGroup
 	for _, key := range keys {
 		ticked.Add(1)

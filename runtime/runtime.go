@@ -38,7 +38,7 @@ type Runtime struct {
 
 	recent    eventlog.Recent
 	schedule  *pacing.Schedule[*session]
-	admission admission
+	admission *admission
 
 	// The stages of a shutdown: no new run, no new step or tool, no new command.
 	draining, stopping, closed atomic.Bool
@@ -65,8 +65,9 @@ func Start(cfg Config) (*Runtime, error) {
 		cfg: cfg.WithDefaults(), id: rand.Text()[:12],
 		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		sessions: map[Key]*session{}, schedule: pacing.New[*session](), stopped: make(chan struct{}),
-		admission: admission{byUser: map[string]int{}}, recent: eventlog.Recent{Limit: eventlog.RecentBytes},
+		recent: eventlog.Recent{Limit: eventlog.RecentBytes},
 	}
+	rt.admission = newAdmission(&rt.cfg)
 	rt.shared, _ = cfg.Store.(SharedStore)
 	ctx, cancel := context.WithCancel(context.Background())
 	rt.cancel = cancel
@@ -86,6 +87,7 @@ func Start(cfg Config) (*Runtime, error) {
 	}
 	rt.committer.Go(func() { (&committer{rt: rt}).run(rt.stopped) })
 	rt.loops.Go(func() { every(ctx, pollEvery, func() { rt.pollDue(ctx) }) })
+	rt.loops.Go(func() { rt.admitWaiting(ctx) })
 	housekeeping := maintenance.New(rt.maintenanceOptions())
 	rt.loops.Go(func() { every(ctx, maintenance.Every, func() { housekeeping.Work(ctx) }) })
 	rt.loops.Go(func() { every(ctx, maintenance.Every, rt.forget) })

@@ -71,10 +71,7 @@ func (f *limitFlags) apply(rt *runtime.Config, gw *gateway.Config) {
 		SessionsPerSocket: f.MaxSessionsPerSocket, JSONDepth: f.MaxJSONDepth,
 	}
 	rt.MaxSteps, rt.StepTimeout, rt.ToolTimeout, rt.ApprovalTimeout = f.MaxSteps, f.StepTimeout, f.ToolTimeout, f.ApprovalTimeout
-	rt.MaxRuns = f.MaxRuns
-	if gw.Auth != nil {
-		rt.MaxRunsPerUser = f.MaxRunsPerUser
-	}
+	rt.MaxRuns, rt.MaxRunsPerUser = f.MaxRuns, f.MaxRunsPerUser
 	f.fitFiles(openFileLimit(), gw.Log)
 	gw.Limits = gateway.Limits{
 		Sockets: f.MaxSockets, SocketsPerUser: f.MaxSocketsPerUser, AnonymousSockets: f.MaxAnonymousSockets,

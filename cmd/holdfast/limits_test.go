@@ -29,7 +29,7 @@ func TestTheFlagsDefaultsAreTheLibrarysAndEachLimitIsInTheManual(t *testing.T) {
 	commands.Serve.Limits.apply(&rt, &gw)
 	gw.Limits.Sockets = flags.MaxSockets // before this machine's limit on files lowered it
 	require.Equal(t, gateway.DefaultLimits(), gw.Limits)
-	want := runtime.Config{AgentName: "demo", MaxRuns: flags.MaxRuns}.WithDefaults()
+	want := runtime.Config{AgentName: "demo"}.WithDefaults()
 	rt.AgentName = want.AgentName
 	require.Equal(t, want, rt)
 

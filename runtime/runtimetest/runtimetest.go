@@ -17,6 +17,7 @@ import (
 const patience = 60 * time.Second
 
 // Start starts a runtime that is closed with the test. Without a store it gets one in memory.
+// Unless cfg sets MaxRunsPerUser, the user of a [Session] may have any number of runs.
 func Start(t testing.TB, cfg runtime.Config) *runtime.Runtime {
 	t.Helper()
 	if cfg.Store == nil {
@@ -32,6 +33,9 @@ func Start(t testing.TB, cfg runtime.Config) *runtime.Runtime {
 		t.Fatal(err)
 	}
 	t.Cleanup(rt.Close)
+	if cfg.MaxRunsPerUser == 0 {
+		rt.Exempt("tester")
+	}
 	return rt
 }
 

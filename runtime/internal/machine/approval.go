@@ -32,7 +32,6 @@ func (d *Decision) requestApproval(q types.Question, callID string) {
 type approve struct {
 	protocol.ApproveCommand
 	Sender
-	starter
 }
 
 func (a *approve) apply(d *Decision) protocol.Answer {
@@ -47,8 +46,8 @@ func (a *approve) apply(d *Decision) protocol.Answer {
 	if i < 0 {
 		return protocol.Answer{Type: "ack", Outcome: entry.Outcome}
 	}
-	if d.State.Lease.Term == 0 && a.overLimit != nil {
-		return protocol.Refusal(a.overLimit)
+	if overLimit := d.askPlace(d.State.Run.User); overLimit != nil {
+		return protocol.Refusal(overLimit)
 	}
 	data := protocol.Data{Outcome: protocol.Denied, By: a.User, Reason: a.Reason}
 	if a.Approved {

@@ -36,6 +36,8 @@ type Decision struct {
 
 	editing bool // State is this decision's own copy
 	listed  bool // the session moves to the top of the list
+	// lacksPlace says that a limit on runs kept the session from advancing.
+	lacksPlace bool
 }
 
 // Ending is what the operator hears of a run that ended.

@@ -1,5 +1,10 @@
 package machine
 
+import (
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
 // Rules are the operator's settings that a decision depends on.
 type Rules struct {
 	QueuedPrompts, MaxSteps                      int
@@ -21,6 +26,9 @@ type Env struct {
 	Draining, Stopping bool
 	// InCopy says that the session is a copy, whose original may go on elsewhere.
 	InCopy bool
+	// Admit, if set, is asked for a place among the runs that execute here, and gives the
+	// limit that stands in the way. A place that it grants is kept through the transaction.
+	Admit func(session store.Key, user string) *protocol.Error
 }
 
 // Bounds that no user has reason to move.

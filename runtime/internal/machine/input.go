@@ -60,17 +60,6 @@ func (in *Input) Traits() Traits {
 	return Traits{}
 }
 
-// Starter is an action that may set a run going, and so is subject to the limits on runs.
-type Starter interface {
-	// SetOverLimit has the action refused with err, should it add to the runs that execute.
-	SetOverLimit(err *protocol.Error)
-}
-
-// starter makes an action a [Starter].
-type starter struct{ overLimit *protocol.Error }
-
-func (s *starter) SetOverLimit(err *protocol.Error) { s.overLimit = err }
-
 // InputBytes is the weight of an input without its contents.
 const InputBytes = 128
 

@@ -26,6 +26,8 @@ func (Release) apply(d *Decision) protocol.Answer {
 // advance moves the session on as far as it goes without an agent: it starts the
 // next run, recovers a stopped one, and takes, renews or drops the lease.
 func (d *Decision) advance() {
+	d.lacksPlace = false
+	defer d.noteWait()
 	for {
 		d.startNext()
 		if d.State.Run == nil {
@@ -36,6 +38,31 @@ func (d *Decision) advance() {
 			return
 		}
 	}
+}
+
+// askPlace gives the limit, if any, that keeps a run of the user's from executing. One with a lease has its place.
+func (d *Decision) askPlace(user string) *protocol.Error {
+	if st := d.State; d.Admit == nil || st.Lease.Term != 0 && st.Run.User == user {
+		return nil
+	}
+	return d.Admit(d.Key, user)
+}
+
+// noteWait records whether the session waits for a place. This instance asks again as soon as it has one.
+func (d *Decision) noteWait() {
+	if st := d.State; !d.lacksPlace {
+		st.WaitsUntil = 0
+	} else if st.WaitsUntil <= d.Now {
+		st.WaitsUntil = d.takeoverTime()
+	}
+}
+
+// takeoverTime gives the time at which other instances should step in, if this one has not been heard from.
+func (d *Decision) takeoverTime() int64 {
+	if !d.Shared {
+		return store.Never // only a restart can end the owner of a store that is not shared
+	}
+	return d.Now + d.LeaseMillis
 }
 
 func (d *Decision) advanceRun() {
@@ -50,7 +77,10 @@ func (d *Decision) advanceRun() {
 		r.Stopped = true
 		r.Crashes++
 	}
-	if mayExecute {
+	if mayExecute && r.runnable() {
+		d.lacksPlace = d.askPlace(r.User) != nil
+	}
+	if mayExecute && !d.lacksPlace {
 		if r.Stopped {
 			d.recoverRun()
 		}
@@ -71,10 +101,7 @@ func (d *Decision) advanceRun() {
 		st.Lease = lease{Owner: d.Owner, Term: d.Term}
 		d.Record.Outputs = 0
 	}
-	st.Lease.Until = store.Never // only a restart can end the owner of a store that is not shared
-	if d.Shared {
-		st.Lease.Until = d.Now + d.LeaseMillis
-	}
+	st.Lease.Until = d.takeoverTime()
 }
 
 // startWork marks a step or tools as started. The execution begins them after the commit.

@@ -14,7 +14,6 @@ type prompt struct {
 	protocol.PromptCommand
 	Sender
 	digest [sha256.Size]byte
-	starter
 }
 
 // The text is stored twice: in an event and in an entry.
@@ -45,8 +44,10 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 		return refuse(protocol.Busy, "another run is active, and ifBusy is reject")
 	case waits && len(st.Queue) >= d.QueuedPrompts:
 		return refuse(protocol.Busy, "the session's queue is full, with %d prompts", len(st.Queue))
-	case !waits && st.Lease.Term == 0 && p.overLimit != nil:
-		return protocol.Refusal(p.overLimit)
+	case !waits:
+		if overLimit := d.askPlace(p.User); overLimit != nil {
+			return protocol.Refusal(overLimit)
+		}
 	}
 
 	d.create()
@@ -93,9 +94,13 @@ func (d *Decision) startRun(q queued, entry RunEntry, text string, replaces *int
 	d.State.Run = &Run{ID: q.RunID, User: q.User, Seq: seq, Started: d.Record.Time}
 }
 
-// startNext starts the first queued prompt, if no run is active.
+// startNext starts the first queued prompt, if no run is active and there is a place for it.
 func (d *Decision) startNext() {
 	if d.State.Run != nil || len(d.State.Queue) == 0 || d.Draining {
+		return
+	}
+	if overLimit := d.askPlace(d.State.Queue[0].User); overLimit != nil {
+		d.lacksPlace = true
 		return
 	}
 	q, entry := d.dequeue(0)

@@ -21,6 +21,8 @@ type State struct {
 	Run    *Run     `json:"run,omitempty"`
 	Queue  []queued `json:"queue,omitempty"`
 	Lease  lease    `json:"lease,omitzero"`
+	// WaitsUntil is set while a limit on runs holds the session back. Any instance may try from then on.
+	WaitsUntil int64 `json:"waitsUntil,omitempty"`
 }
 
 // lease says which instance executes the run. It is held only during a step or a tool.
@@ -145,6 +147,17 @@ func (st *State) Status() string {
 	return "idle"
 }
 
+// Waiter gives the user whose run waits for a place, if one does.
+func (st *State) Waiter() (user string, waits bool) {
+	switch {
+	case st.WaitsUntil != 0 && st.Run != nil:
+		return st.Run.User, true
+	case st.WaitsUntil != 0 && len(st.Queue) > 0:
+		return st.Queue[0].User, true
+	}
+	return "", false
+}
+
 // dueNow is a time that has always come, and so gives the same record at each decision.
 const dueNow = 1
 
@@ -154,12 +167,14 @@ func (st *State) due() int64 {
 	switch {
 	case r == nil && len(st.Queue) == 0:
 		return 0
-	case r == nil, st.Lease.Term == 0 && r.runnable():
-		return dueNow
+	case r == nil:
+		return max(dueNow, st.WaitsUntil)
 	}
 	due := int64(store.Never)
 	if st.Lease.Term != 0 {
 		due = st.Lease.Until
+	} else if r.runnable() {
+		due = max(dueNow, st.WaitsUntil)
 	}
 	for _, a := range r.Approvals {
 		due = min(due, a.ExpiresAt)
