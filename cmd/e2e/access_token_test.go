@@ -85,21 +85,46 @@ func TestTheTokenCommandMakesTokensThatShareASpace(t *testing.T) {
 	require.Equal(t, http.StatusUnauthorized, handshake(t, server, asUser(t, "no issuer")...))
 }
 
-func TestAProvidersOwnTokenWorksThroughItsJWKS(t *testing.T) {
-	t.Parallel()
+const providerIssuer = "https://login.example.com/"
+
+// startProvider serves a JWKS, and gives the function that signs its tokens.
+func startProvider(t *testing.T) (*httptest.Server, func(gojwt.MapClaims) string) {
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	require.NoError(t, err)
 	provider := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		_, _ = fmt.Fprintf(w, `{"keys":[{"kty":"RSA","use":"sig","alg":"RS256","kid":"k1","e":"AQAB","n":%q}]}`, base64.RawURLEncoding.EncodeToString(key.N.Bytes()))
 	}))
-	defer provider.Close()
-	server := testkit.Serve(t, nil, "--jwks-url", provider.URL, "--jwt-issuer", "https://login.example.com/", "--jwt-audience", "chat")
-	token := gojwt.NewWithClaims(gojwt.SigningMethodRS256, gojwt.MapClaims{
-		"iss": "https://login.example.com/", "aud": "chat", "sub": "auth0|123", "exp": time.Now().Add(time.Hour).Unix(),
-	})
-	token.Header["kid"] = "k1"
-	signed, err := token.SignedString(key)
-	require.NoError(t, err)
+	t.Cleanup(provider.Close)
+	return provider, func(claims gojwt.MapClaims) string {
+		claims["iss"], claims["exp"] = providerIssuer, time.Now().Add(time.Hour).Unix()
+		token := gojwt.NewWithClaims(gojwt.SigningMethodRS256, claims)
+		token.Header["kid"] = "k1"
+		signed, err := token.SignedString(key)
+		require.NoError(t, err)
+		return signed
+	}
+}
+
+func TestWithNoAudienceOnlyTheNamedClientsGetInAndTheLogSaysHowToNameAnother(t *testing.T) {
+	t.Parallel()
+	provider, sign := startProvider(t)
+	server := testkit.Serve(t, nil, "--jwks-url", provider.URL, "--jwt-issuer", providerIssuer, "--jwt-audience", "none",
+		"--jwt-claim", "azp=https://app.example.com", "--jwt-claim", "azp=http://localhost:5173")
+	from := func(origin string) int {
+		return handshake(t, server, bearer(sign(gojwt.MapClaims{"sub": "user_2ab", "azp": origin}))...)
+	}
+	require.Eventually(t, func() bool { return from("https://app.example.com") == http.StatusSwitchingProtocols }, testkit.Patience, 50*time.Millisecond)
+	require.Equal(t, http.StatusSwitchingProtocols, from("http://localhost:5173"))
+	require.Equal(t, http.StatusUnauthorized, from("https://blog.example.com"))
+	server.Stop()
+	require.Contains(t, server.Log(), "--jwt-claim azp=https://blog.example.com")
+}
+
+func TestAProvidersOwnTokenWorksThroughItsJWKS(t *testing.T) {
+	t.Parallel()
+	provider, sign := startProvider(t)
+	server := testkit.Serve(t, nil, "--jwks-url", provider.URL, "--jwt-issuer", providerIssuer, "--jwt-audience", "chat")
+	signed := sign(gojwt.MapClaims{"aud": "chat", "sub": "auth0|123"})
 	require.Eventually(t, func() bool { return handshake(t, server, bearer(signed)...) == http.StatusSwitchingProtocols }, testkit.Patience, 50*time.Millisecond)
 	provider.Close()
 	require.Equal(t, "user:auth0|123", server.Dial().Do(authOf(signed)).Space)
@@ -119,6 +144,8 @@ func TestAccessThatWouldBeUnsafeStopsTheStart(t *testing.T) {
 		{"", "serve --jwks-url https://127.0.0.1:1/ --jwt-audience chat", "needs --jwt-issuer"},
 		{"", "serve --jwks-url ftp://127.0.0.1:1/ --jwt-issuer me --jwt-audience none", "https://"},
 		{"", "serve --jwt-issuer me", "need keys"},
+		{"", "serve --jwt-claim azp=a", "needs --jwks-url"},
+		{"", "serve --jwks-url https://127.0.0.1:1/ --jwt-issuer me --jwt-audience none --jwt-claim azp=a,b", "must be NAME=VALUE"},
 		{"", "serve --allow-origin app.example.com", "https://app.example.com"},
 		{"", "serve --allow-origin https://*example.com", "https://*.example.com"},
 		{"", "serve --max-sockets 0", "--max-sockets must be above 0"},

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 
@@ -43,6 +44,7 @@ func (f *jwtFlags) config() (jwt.Config, error) {
 type accessFlags struct {
 	JWKSURL     string `name:"jwks-url" placeholder:"URL" help:"Accept the tokens of the login provider whose keys are here. Needs --jwt-issuer and --jwt-audience. For HS256, set HOLDFAST_JWT_SECRET."`
 	jwtFlags    `embed:""`
+	JWTClaim    []string `name:"jwt-claim" placeholder:"NAME=VALUE" help:"A claim that the provider's tokens must have, such as azp=https://app.example.com. Repeatable: each name must hold, with any of its values."`
 	AllowOrigin []string `placeholder:"ORIGIN" help:"An origin whose pages may use the gateway, such as https://app.example.com. Repeatable."`
 	Insecure    bool     `help:"With no auth, serve anybody who can reach the address, as one user."`
 }
@@ -51,10 +53,16 @@ type accessFlags struct {
 func (f *accessFlags) configure(ctx context.Context, cfg *gateway.Config) error {
 	cfg.AllowOrigins, cfg.Insecure = f.AllowOrigin, f.Insecure
 	tokens, err := f.config()
+	if err != nil {
+		return err
+	}
 	tokens.JWKSURL, tokens.Log = f.JWKSURL, cfg.Log
+	tokens.Claims, err = parseClaims(f.JWTClaim)
 	switch {
 	case err != nil:
 		return err
+	case f.JWKSURL == "" && len(f.JWTClaim) > 0:
+		return errors.New("--jwt-claim applies only to a provider's tokens, so it needs --jwks-url")
 	case f.JWKSURL != "" && (f.JWTIssuer == "" || f.JWTAudience == ""):
 		return errors.New("--jwks-url needs --jwt-issuer and --jwt-audience, or other applications' tokens would be accepted; " +
 			"for tokens that have no aud, pass --jwt-audience none")
@@ -73,4 +81,17 @@ func (f *accessFlags) configure(ctx context.Context, cfg *gateway.Config) error 
 	context.AfterFunc(ctx, verifier.Close)
 	cfg.Auth = verifier.Authenticate
 	return nil
+}
+
+func parseClaims(flags []string) (map[string][]string, error) {
+	claims := map[string][]string{}
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		name, value = strings.TrimSpace(name), strings.TrimSpace(value)
+		if name == "" || value == "" {
+			return nil, fmt.Errorf("--jwt-claim %q must be NAME=VALUE; for several values, give the name again with each", flag)
+		}
+		claims[name] = append(claims[name], value)
+	}
+	return claims, nil
 }

@@ -34,9 +34,12 @@ type Config struct {
 	JWKSURL string
 	// Issuer and Audience, unless empty, must be those of each token, however it is signed.
 	Issuer, Audience string
+	// Claims are what the tokens of the JWKS's provider must hold: each name, with one of its values. A
+	// token that is anonymous, or names a client under [NoAudience], is refused unless that claim is here.
+	Claims map[string][]string
 	// Transport fetches the keys. The default is [http.DefaultTransport].
 	Transport http.RoundTripper
-	// Log hears when the keys cannot be fetched.
+	// Log hears when the keys cannot be fetched, and now and then of a token that Claims does not let in.
 	Log zerolog.Logger
 }
 
@@ -45,6 +48,8 @@ type Verifier struct {
 	cfg    Config
 	parser *gojwt.Parser
 	keys   *keySet // nil without a JWKSURL
+	// rareLog is for refusals, which clients can cause at will.
+	rareLog zerolog.Logger
 }
 
 // New makes a verifier. With a JWKSURL it keeps the keys fresh in the background
@@ -57,7 +62,10 @@ func New(cfg Config) (*Verifier, error) {
 		}
 		methods = append(methods, "HS256")
 	}
-	v := &Verifier{cfg: cfg}
+	if len(cfg.Claims) > 0 && cfg.JWKSURL == "" {
+		return nil, errors.New("required claims apply only to a provider's tokens, so they need a JWKS")
+	}
+	v := &Verifier{cfg: cfg, rareLog: cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
 	if cfg.JWKSURL != "" {
 		if cfg.Issuer == "" || cfg.Audience == "" {
 			return nil, fmt.Errorf("a JWKS needs an issuer, and an audience or %q, or other applications' tokens would be accepted", NoAudience)
@@ -103,7 +111,7 @@ func (v *Verifier) Authenticate(ctx context.Context, c gateway.Credentials) (*ga
 		return nil, fmt.Errorf("the token is over %d bytes", protocol.AnonymousFrameBytes)
 	}
 	claims := gojwt.MapClaims{} // unlike a struct, a map does not take "SUB" for "sub"
-	_, err := v.parser.ParseWithClaims(c.Token, claims, func(token *gojwt.Token) (any, error) {
+	token, err := v.parser.ParseWithClaims(c.Token, claims, func(token *gojwt.Token) (any, error) {
 		if token.Method == gojwt.SigningMethodHS256 {
 			return v.cfg.Secret, nil
 		}
@@ -118,6 +126,11 @@ func (v *Verifier) Authenticate(ctx context.Context, c gateway.Credentials) (*ga
 	}
 	if audience, err := claims.GetAudience(); v.cfg.Audience == NoAudience && (err != nil || len(audience) > 0) {
 		return nil, errors.New("the token names an audience, and this server expects none")
+	}
+	if token.Method != gojwt.SigningMethodHS256 {
+		if err := v.checkRequired(claims); err != nil {
+			return nil, err
+		}
 	}
 	return principalOf(claims)
 }

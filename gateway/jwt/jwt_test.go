@@ -114,7 +114,7 @@ func TestOnlyTokensOfThisIssuerForThisAudienceUnderAListedKeyPass(t *testing.T) 
 		signing, sealing := listed(t, "rsa", rsaKey), listed(t, "sealing", rsaKey)
 		signing.ALG, signing.USE, signing.X5T, sealing.USE = "RS256", "sig", "a thumbprint in some other form", "enc"
 		p := &provider{keys: []any{claims{"kty": "RSA", "kid": "broken"}, claims{"kty": "oct", "kid": "oct", "k": "c2VjcmV0"}, signing, sealing, listed(t, "ec", ecKey)}}
-		chat, none, both := p.verifier(t, Config{Audience: "chat"}), p.verifier(t, Config{Audience: NoAudience}), p.verifier(t, Config{Audience: "chat", Secret: []byte(secret)})
+		chat, none, both := p.verifier(t, Config{Audience: "chat"}), p.verifier(t, Config{Audience: NoAudience, Claims: required{"azp": {"https://app.example.com"}}}), p.verifier(t, Config{Audience: "chat", Secret: []byte(secret)})
 		rs256 := func(changes claims) string { return sign(t, gojwt.SigningMethodRS256, "rsa", rsaKey, changes) }
 		now := time.Now().Unix()
 		auth0 := rs256(claims{"sub": "auth0|123", "aud": []string{"chat", issuer + "userinfo"}, "scope": "openid profile", "azp": "x", "permissions": []string{}})
