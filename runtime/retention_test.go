@@ -60,6 +60,37 @@ func TestRetentionRemovesEndedRunsFromTheFrontAndThenTheSession(t *testing.T) {
 	})
 }
 
+func TestATitleLosesThePromptThatRetentionRemovesUnlessAUserSetIt(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		first := startStory(t, emptyStore(t), 0)
+		for id, title := range map[string]string{"a": "", "named": "Mine", "the-same": "say 1 secret"} {
+			first.named(id).tell("r1", "say 1 secret")
+			if title != "" {
+				_, refused := first.Runtime.Rename(t.Context(), first.named(id).Key, title)
+				require.Nil(t, refused)
+			}
+		}
+		moved := emptyStore(t)
+		// Format 1 does not say who set a title.
+		export := strings.Replace(exportAll(t, first.store), `"Mine","renamed":true`, `"Mine"`, 1)
+		importAll(t, moved, export)
+		s := startStory(t, moved, time.Minute)
+		time.Sleep(20 * time.Second)
+		for _, text := range []string{"say 1 second", "say 1 third"} {
+			time.Sleep(20 * time.Second)
+			for _, id := range sessionIDs(t, moved) {
+				s.named(id).tell(strings.ReplaceAll(text, " ", "-"), text)
+			}
+			time.Sleep(30 * time.Second)
+			for id, want := range map[string]string{"a": text, "named": "Mine", "the-same": "say 1 secret"} {
+				row, refused := s.Runtime.Session(t.Context(), s.named(id).Key)
+				require.Nil(t, refused)
+				require.Equal(t, want, row.Title)
+			}
+		}
+	})
+}
+
 func TestRetentionNeverTouchesAnActiveRunAQueuedPromptOrAnApproval(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		s := startStory(t, emptyStore(t), 10*time.Second)

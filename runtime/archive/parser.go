@@ -50,7 +50,7 @@ func newSessionParser(m *marker, p *eventlog.Packer) (*sessionParser, error) {
 	}
 	s := &sessionParser{importedSession: newImportedSession(store.Key{Space: m.Space, ID: m.SessionID}, m.Thread), packer: p, floor: m.Floor, next: m.Floor, queued: map[string]bool{}}
 	s.record.Next, s.record.Time, s.record.Updated = *m.Head+1, m.FloorTime, m.UpdatedAt
-	s.record.State = protocol.AppendJSON(nil, &machine.State{Thread: m.Thread, Title: m.Title, Floor: m.Floor, FloorTime: m.FloorTime, Packed: *m.Head + 1})
+	s.record.State = protocol.AppendJSON(nil, &machine.State{Thread: m.Thread, Title: m.Title, Renamed: m.Renamed, Floor: m.Floor, FloorTime: m.FloorTime, Packed: *m.Head + 1})
 	return s, nil
 }
 

@@ -49,6 +49,7 @@ type marker struct {
 	Space     string `json:"space,omitempty"`
 	SessionID string `json:"sessionId,omitempty"`
 	Title     string `json:"title,omitempty"`
+	Renamed   bool   `json:"renamed,omitempty"`
 	Thread    string `json:"thread,omitempty"`
 	UpdatedAt int64  `json:"updatedAt,omitempty"`
 	Floor     int64  `json:"floor,omitempty"`

@@ -53,7 +53,7 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	d.create()
 	d.listed = true
 	if d.Record.Next == 0 {
-		st.Title = titleOf(p.Text)
+		st.Title = TitleOf(p.Text)
 	}
 	if interrupts && st.Run != nil {
 		d.endRun(protocol.RunCancelled, protocol.Data{})
@@ -78,8 +78,8 @@ func promptAck(runID string, seq int64, duplicate bool) protocol.Answer {
 	return protocol.Answer{Type: "ack", RunID: runID, Seq: &seq, Duplicate: &duplicate}
 }
 
-// titleOf gives the start of a prompt's first line.
-func titleOf(text string) string {
+// TitleOf gives the start of a prompt's first line.
+func TitleOf(text string) string {
 	const titleBytes = 120
 	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
 	return strings.Clone(strings.TrimSpace(line[:WholeCharacters(line[:min(len(line), titleBytes)])]))

@@ -10,7 +10,7 @@ type Rename string
 
 func (title Rename) apply(d *Decision) protocol.Answer {
 	if d.Record.Exists() {
-		d.State.Title = string(title)
+		d.State.Title, d.State.Renamed = string(title), true
 	}
 	return ack()
 }

@@ -13,6 +13,8 @@ import (
 type State struct {
 	Thread string `json:"thread,omitempty"`
 	Title  string `json:"title,omitempty"`
+	// Renamed says that a user set the title. Otherwise it is that of the first prompt that is kept.
+	Renamed bool `json:"renamed,omitempty"`
 	// Floor is the first seq that is kept, and FloorTime the time of the one before it.
 	Floor     int64 `json:"floor,omitempty"`
 	FloorTime int64 `json:"floorTime,omitempty"`

@@ -53,6 +53,8 @@ const trimEveryMillis = 60_000
 type Trim struct {
 	Basis
 	NewFloor, FloorTime int64
+	// OldTitle is that of the first prompt that is kept now, and NewTitle that of the first that will be.
+	OldTitle, NewTitle string
 	// Rest replaces the block that the floor falls in, if there is one.
 	Rest store.Block
 	// Oldest is the session's next time in the index, unless more runs have expired already.
@@ -68,6 +70,10 @@ func (t *Trim) apply(d *Decision) protocol.Answer {
 	if st := d.State; t.NewFloor > st.Floor {
 		st.Floor, st.FloorTime, st.Packed = t.NewFloor, t.FloorTime, max(st.Packed, t.NewFloor)
 		d.Write, d.Trim = store.WriteAll, t.NewFloor
+		// Format 1 has no Renamed. There, a title that differs from the prompt's is a user's.
+		if !st.Renamed && st.Title == t.OldTitle {
+			st.Title = t.NewTitle
+		}
 		if t.Rest.Data != nil {
 			d.Blocks = append(d.Blocks, t.Rest)
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
@@ -60,10 +61,25 @@ func (h *Housekeeper) planTrim(ctx context.Context, s logread.Snapshot, cutoff i
 		t.Oldest = cutoff // the queue may move at any time
 	}
 	t.More = old == trimRuns && t.NewFloor == expired
-	if t.NewFloor > s.State.Floor {
-		err = h.cutBlock(ctx, s, t)
+	if t.NewFloor == s.State.Floor {
+		return t, nil
 	}
-	return t, err
+	if t.OldTitle, err = titleAt(ctx, s, s.State.Floor); err != nil {
+		return nil, err
+	}
+	if t.NewTitle, err = titleAt(ctx, s, t.NewFloor); err != nil {
+		return nil, err
+	}
+	return t, h.cutBlock(ctx, s, t)
+}
+
+// titleAt gives the title that a log would have if it began at seq, where a prompt is queued or starts.
+func titleAt(ctx context.Context, s logread.Snapshot, seq int64) (string, error) {
+	event, err := s.Event(ctx, seq)
+	if err == nil && event.Type == protocol.RunStarted {
+		event, err = s.Event(ctx, seq+1)
+	}
+	return machine.TitleOf(event.Data.Text), err
 }
 
 // cutBlock reads the block that the new floor may fall in, and keeps only its later part.
