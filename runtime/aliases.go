@@ -87,7 +87,8 @@ type Transfer = archive.Transfer
 
 // The functions of package [archive].
 var (
-	Export    = archive.Export
-	Import    = archive.Import
-	Interrupt = archive.Interrupt
+	Export        = archive.Export
+	ExportForUser = archive.ExportForUser
+	Import        = archive.Import
+	Interrupt     = archive.Interrupt
 )

@@ -1,9 +1,14 @@
 package runtime_test
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"io"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +18,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/logcheck"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	"github.com/holdfast-gateway/holdfast/runtime/store/storetest"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
@@ -106,6 +112,69 @@ func TestExportTakesOneSessionOneSpaceOrAll(t *testing.T) {
 			require.ErrorContains(t, err, "there is no session")
 		}
 	})
+}
+
+func TestAnExportForAUserHasNoPrivateDataAndCanStillBeImported(t *testing.T) {
+	t.Parallel()
+	s := startBusyStory(t)
+	var out strings.Builder
+	_, err := runtime.ExportForUser(t.Context(), s.store, &out, runtime.Key{Space: s.Key.Space})
+	require.NoError(t, err)
+	whole := exportAll(t, s.store)
+	for _, secret := range []string{"kept-r2", `"asked"`, regexp.MustCompile(`"thread":"\w+"`).FindString(whole)} {
+		require.Contains(t, whole, secret)
+		require.NotContains(t, out.String(), secret)
+	}
+	moved := emptyStore(t)
+	require.EqualValues(t, 3, importAll(t, moved, out.String()).Sessions)
+	there := startStory(t, moved, 0)
+	require.Equal(t, s.replay(), there.replay())
+	require.True(t, *there.Prompt("r1", "say 2").Duplicate)
+	back := emptyStore(t)
+	require.EqualValues(t, 3, importAll(t, back, whole+out.String()).Present)
+}
+
+func TestADamagedLastBlockOfAnUnfinishedRunCostsAnExportOnlyItsSession(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	store, err := embedded.Open(dir, embedded.Options{})
+	require.NoError(t, err)
+	s := startStory(t, store, 0)
+	for _, id := range []string{"a", "b", "c"} {
+		s.named(id).tell("r1", "noise 60")
+	}
+	s = s.named("b")
+	s.Prompt("r2", "hang")
+	s.Until(func(e protocol.Event) bool { return strings.HasPrefix(e.Data.Text, "and then") })
+	s.Runtime.Close()
+	// As a commit of deltas does, this leaves the record behind its last block.
+	noise := make([]byte, 60_000)
+	_, _ = rand.NewChaCha8([32]byte{1}).Read(noise)
+	c := &runtime.Change{Key: s.Key}
+	require.NoError(t, store.Update(t.Context(), []*runtime.Change{c}, func(runtime.Tx) error {
+		c.Write, c.Blocks = runtime.WriteProgress, []runtime.Block{{First: c.Record.Next, Last: c.Record.Next, Data: noise}}
+		c.Record.Next++
+		return nil
+	}))
+	require.NoError(t, store.Close())
+	tables, _ := filepath.Glob(filepath.Join(dir, "*.sst"))
+	for _, table := range tables {
+		content, err := os.ReadFile(table)
+		require.NoError(t, err)
+		if at := bytes.Index(content, noise[30_000:30_100]); at >= 0 {
+			content[at] ^= 1
+			require.NoError(t, os.WriteFile(table, content, 0o600))
+		}
+	}
+
+	var out strings.Builder
+	done, err := runtime.Export(t.Context(), storeAt(t, dir, embedded.Options{}), &out, runtime.Key{})
+	require.NoError(t, err)
+	require.Len(t, done.Failures, 1)
+	require.ErrorIs(t, done.Failures[0], runtime.ErrDamaged)
+	moved := emptyStore(t)
+	require.EqualValues(t, 1, importAll(t, moved, out.String()).Failed)
+	require.Equal(t, []string{"a", "c"}, sessionIDs(t, moved))
 }
 
 func TestImportNeverOverwritesASession(t *testing.T) {

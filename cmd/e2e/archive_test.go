@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"regexp"
 	goruntime "runtime"
 	"strings"
 	"testing"
@@ -131,7 +132,13 @@ func TestExportReachesARunningServerAtAnyPathAndLeavesItsRunsAlone(t *testing.T)
 	asked := socket.Until(runtimetest.Is(protocol.ApprovalRequested))
 	file, moved := filepath.Join(t.TempDir(), "a.jsonl"), t.TempDir()
 	_, summary := archiveRun(t, server.Store, "export", file, "--session", "a")
-	require.Equal(t, "Exported 1 session with 10 events; in the copy, 1 unfinished run ended as interrupted.\n", summary)
+	require.Equal(t, "Exported 1 session with 10 events, without the agent's private data (to move sessions, add --private); in the copy, 1 unfinished run ended as interrupted.\n", summary)
+	whole, _ := archiveRun(t, server.Store, "export", "-")
+	thread := regexp.MustCompile(`"thread":"\w+"`).FindString(whole)
+	for args, private := range map[string]bool{"--session a": false, "--space local": false, "--session a --private": true} {
+		export, _ := archiveRun(t, server.Store, strings.Fields("export - "+args)...)
+		require.Equal(t, private, strings.Contains(export, thread), args)
+	}
 	archiveRequirePrivate(t, file)
 	archiveRequirePrivate(t, filepath.Join(server.Store, "control.sock"))
 	socket.Do(protocol.Frame{Type: protocol.Approve, SessionID: "a", ApprovalID: asked[len(asked)-1].Data.ApprovalID, Approved: new(true)})

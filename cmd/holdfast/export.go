@@ -16,6 +16,7 @@ type exportCmd struct {
 	// Neither comes from the environment, where it would narrow an export unseen.
 	Space   *string `env:"-" placeholder:"SPACE" help:"Export only this space, such as local or user:alice."`
 	Session *string `env:"-" placeholder:"ID" help:"Export only this session, of --space or else of local."`
+	Private bool    `env:"-" help:"Keep the agent's private data with --space or --session, to move or repair sessions. Without it, that export is one to hand to their user."`
 }
 
 func (c *exportCmd) Validate() error {
@@ -33,12 +34,16 @@ func (c *exportCmd) Run(ctx context.Context) error {
 	if c.Space != nil {
 		only.Space = *c.Space
 	}
+	export, note := runtime.Export, ""
+	if only.Space != "" && !c.Private {
+		export, note = runtime.ExportForUser, ", without the agent's private data (to move sessions, add --private)"
+	}
 	var done runtime.Transfer
 	write := func(f *os.File) error {
 		return c.readStore(ctx, func(store runtime.Store, _ string) (err error) {
 			progress := newProgress("Exporting", -1)
 			defer progress.Finish() //nolint:errcheck // it only clears its line
-			done, err = runtime.Export(ctx, store, io.MultiWriter(f, progress), only)
+			done, err = export(ctx, store, io.MultiWriter(f, progress), only)
 			return err
 		})
 	}
@@ -51,5 +56,5 @@ func (c *exportCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return stopped(ctx, err)
 	}
-	return report(fmt.Sprintf("Exported %s with %s", counted(done.Sessions, "session"), counted(done.Events, "event")), done)
+	return report(fmt.Sprintf("Exported %s with %s%s", counted(done.Sessions, "session"), counted(done.Events, "event"), note), done)
 }

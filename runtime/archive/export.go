@@ -3,6 +3,8 @@ package archive
 import (
 	"bufio"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -29,7 +31,23 @@ const exportPage = 256
 // and runtimes may use it meanwhile. A damaged session is counted in
 // [Transfer].Failed and marked so that [Import] leaves it out, and the others go on.
 func Export(ctx context.Context, db store.Store, w io.Writer, only store.Key) (Transfer, error) {
-	e := &exporter{out: bufio.NewWriterSize(w, 64<<10)}
+	return new(exporter).export(ctx, db, w, only)
+}
+
+// ExportForUser is like [Export], but leaves out what users never see: the agent's
+// private data, and the thread by which its upstream knows a session.
+func ExportForUser(ctx context.Context, db store.Store, w io.Writer, only store.Key) (Transfer, error) {
+	return (&exporter{forUser: true}).export(ctx, db, w, only)
+}
+
+// standInThread takes a thread's place in an export for a user. It does not lead back to the thread.
+func standInThread(thread string) string {
+	sum := sha256.Sum256([]byte(thread))
+	return hex.EncodeToString(sum[:16])
+}
+
+func (e *exporter) export(ctx context.Context, db store.Store, w io.Writer, only store.Key) (Transfer, error) {
+	e.out = bufio.NewWriterSize(w, 64<<10)
 	err := db.Snapshot(ctx, func(reader store.Reader) error {
 		e.reader = reader
 		return e.all(ctx, only)
@@ -39,7 +57,8 @@ func Export(ctx context.Context, db store.Store, w io.Writer, only store.Key) (T
 
 type exporter struct {
 	Transfer
-	reader store.Reader
+	forUser bool
+	reader  store.Reader
 	// out keeps its first error, which each write of events and the last flush return.
 	out *bufio.Writer
 }
@@ -96,13 +115,20 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 	end := interruption(l)
 	s, err := logread.NewSnapshot(e.reader, l)
 	if err == nil && s.State.Status() != "idle" {
+		// All does not say whether a record is behind a last block that is damaged.
+		_, err = e.reader.Records(ctx, []store.Key{l.Key})
+	}
+	if err == nil && s.State.Status() != "idle" {
 		if err = transact.Decide(ctx, dryRunTx{s.View}, &machine.Env{InCopy: true}, []*transact.Job{end}); err == nil {
 			err = end.Err
 		}
 	}
 	head := marker{Kind: lineSession, Space: l.Key.Space, SessionID: l.Key.ID, UpdatedAt: end.Record.Updated, Head: new(end.Record.Next - 1)}
 	if st := s.State; st != nil {
-		head.Title, head.Thread, head.Floor, head.FloorTime = st.Title, st.Thread, st.Floor, st.FloorTime
+		head.Title, head.Renamed, head.Thread, head.Floor, head.FloorTime = st.Title, st.Renamed, st.Thread, st.Floor, st.FloorTime
+		if e.forUser {
+			head.Thread = standInThread(st.Thread)
+		}
 	}
 	e.mark(head)
 	var entries int64
@@ -154,7 +180,7 @@ func (e *exporter) entries(ctx context.Context, s logread.Snapshot, endings *mac
 			if i := endings.EntryIndex(entry.Name); i >= 0 {
 				entry = endings.Entries[i]
 			}
-			if entry.Value == nil || strings.HasPrefix(entry.Name, "start/") { // which an import finds in the events
+			if entry.Value == nil || !e.wants(entry.Name) {
 				continue
 			}
 			if !json.Valid(entry.Value) {
@@ -168,4 +194,13 @@ func (e *exporter) entries(ctx context.Context, s logread.Snapshot, endings *mac
 		}
 		from = page[len(page)-1].Name + " "
 	}
+}
+
+// wants reports whether an entry belongs in this export. An import finds the starts in the events.
+func (e *exporter) wants(name string) bool {
+	kind, _, _ := strings.Cut(name, "/")
+	if e.forUser {
+		return kind == "run" || kind == "approval"
+	}
+	return kind != "start"
 }

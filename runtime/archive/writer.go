@@ -208,7 +208,8 @@ func (l *importWriter) holds(ctx context.Context, a *importedSession) error {
 		return err
 	}
 	reason := protocol.ResetDiverged
-	if existing.State.Thread == a.thread && existing.Next >= a.record.Next {
+	sameThread := a.thread == existing.State.Thread || a.thread == standInThread(existing.State.Thread)
+	if sameThread && existing.Next >= a.record.Next {
 		if a.lastSeq < 0 {
 			return nil
 		}

@@ -164,11 +164,8 @@ func (v *view) List(_ context.Context, space string, after store.Position, limit
 		id, _ := cutName(string(key[len(prefix)+numberBytes:]))
 		k := store.Key{Space: space, ID: id}
 		r, err := v.record(k)
-		if r.Exists() && errors.Is(err, store.ErrDamaged) {
-			err = nil // one session's damaged log must not take the list with it
-		}
 		page = append(page, store.Listed{Key: k, Record: r})
-		return len(page) < limit, err
+		return len(page) < limit, listError(r, err)
 	})
 	return page, err
 }
@@ -180,9 +177,17 @@ func (v *view) All(_ context.Context, after store.Key, limit int) (page []store.
 	err = v.walk(successor(recordKey(nil, after)), []byte{tagRecord + 1}, false, func(key, value []byte) (bool, error) {
 		r, err := v.catchUp(value)
 		page = append(page, store.Listed{Key: session(key[1:]), Record: r})
-		return len(page) < limit, err
+		return len(page) < limit, listError(r, err)
 	})
 	return page, err
+}
+
+// listError keeps one session's damaged log from failing a list. Its record stands there as it was stored.
+func listError(r store.Record, err error) error {
+	if r.Exists() && errors.Is(err, store.ErrDamaged) {
+		return nil
+	}
+	return err
 }
 
 // scan also gives the first time that it found, or until if there was none.
