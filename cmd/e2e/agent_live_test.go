@@ -86,9 +86,10 @@ func TestLive(t *testing.T) {
 	python := liveStart(t, "/payments", filepath.Join(dir, "py", "bin", "python"), filepath.Join("live", "agent.py"), "PORT", model+"/v1")
 	const params = `{"temperature":0,"max_tokens":60}`
 	for name, args := range map[string][]string{
-		"openai":    {"--agent-url", model + "/v1", "--model", "smollm2", "--agent-params", params},
-		"anthropic": {"--agent-url", model, "--model", "smollm2", "--agent-params", params},
-		"agui":      {"--agent-url", python + "/chat"},
+		"openai":           {"--agent-url", model + "/v1", "--model", "smollm2", "--agent-params", params},
+		"openai-responses": {"--agent-url", model + "/v1", "--model", "smollm2", "--agent-params", `{"temperature":0,"max_output_tokens":60}`},
+		"anthropic":        {"--agent-url", model, "--model", "smollm2", "--agent-params", params},
+		"agui":             {"--agent-url", python + "/chat"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			server := testkit.Serve(t, nil, append(args, "--agent", name)...)

@@ -148,7 +148,7 @@ func TestAgentsAgainstAimock(t *testing.T) {
 				{"type":"TOOL_CALL_END","toolCallId":"f1"},{"type":"RUN_FINISHED","threadId":"t","runId":"r"}]},
 			{"match":{"message":"break"},"events":[{"type":"RUN_STARTED","threadId":"t","runId":"r"},{"type":"RUN_ERROR","message":"No such luck"}]}]}`)
 	tools := agentFile(t, "mcp.json", `{"mcpServers":{"mock":{"url":"`+url+`/mcp","allow":["forecast"]}}}`)
-	for name, path := range map[string]string{"openai": "/v1", "anthropic": "", "agui": "/agui"} {
+	for name, path := range map[string]string{"openai": "/v1", "openai-responses": "/v1", "anthropic": "", "agui": "/agui"} {
 		t.Run(name, func(t *testing.T) {
 			c := agentOpen(t, testkit.Serve(t, nil, "--agent", name, "--agent-url", url+path, "--model", "reasoner", "--mcp", tools))
 			c.prompt("r1", "hello")

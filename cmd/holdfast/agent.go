@@ -25,15 +25,15 @@ const agentKeyVariable = "HOLDFAST_AGENT_KEY"
 
 // agentFlags choose the agent and its tools.
 type agentFlags struct {
-	Agent            string        `enum:"demo,openai,anthropic,agui" default:"demo" help:"Who answers: demo, openai (any Chat Completions server), anthropic or agui."`
+	Agent            string        `enum:"demo,openai-responses,openai,anthropic,agui" default:"demo" help:"Who answers: demo, openai-responses (OpenAI's Responses API), openai (any Chat Completions server), anthropic or agui."`
 	AgentURL         string        `name:"agent-url" placeholder:"URL" help:"The model API's base URL (default: the vendor's), or the AG-UI endpoint."`
 	AgentKeyFile     string        `placeholder:"FILE" help:"A file that holds the upstream's key, in place of HOLDFAST_AGENT_KEY."`
-	Model            string        `placeholder:"NAME" help:"The model to ask. Required by openai and anthropic."`
+	Model            string        `placeholder:"NAME" help:"The model to ask. Required by the model APIs."`
 	System           string        `placeholder:"TEXT" help:"The system prompt."`
-	AgentParams      string        `placeholder:"JSON" help:"An object of further fields for each request, such as a temperature."`
+	AgentParams      string        `placeholder:"JSON" help:"An object of further fields for each request, such as a limit on output tokens."`
 	ContextTokens    int           `default:"128000" help:"How much history a request may hold, in estimated tokens."`
 	AgentIdleTimeout time.Duration `default:"5m" help:"How long the upstream may send nothing but keep-alives."`
-	AgentAttempts    int           `default:"4" help:"How many times to try a request that fails for a passing reason."`
+	AgentAttempts    int           `default:"4" help:"How many times to try a request that may succeed later."`
 	MCP              string        `name:"mcp" placeholder:"FILE" help:"A JSON file whose mcpServers object lists tool servers."`
 }
 
@@ -42,7 +42,7 @@ func (f *agentFlags) open(ctx context.Context, cfg *runtime.Config, transport ht
 	cfg.AgentName = f.Agent
 	if f.Agent == "demo" {
 		if cmp.Or(f.AgentURL, f.Model, f.System, f.AgentParams, f.MCP) != "" {
-			return nil, errors.New("the demo agent takes no --agent-url, --model, --system, --agent-params or --mcp; add --agent openai, anthropic or agui")
+			return nil, errors.New("the demo agent takes no --agent-url, --model, --system, --agent-params or --mcp; add --agent openai-responses, openai, anthropic or agui")
 		}
 		cfg.Agent, cfg.Tools = demo.Agent{}, demo.Tools()
 		return func() {}, nil
@@ -86,6 +86,8 @@ func (f *agentFlags) upstream(cfg agent.Config) (_ runtime.Agent, err error) {
 			return nil, errors.New("--agent agui needs --agent-url, the address of the AG-UI endpoint")
 		}
 		return agui.New(cfg)
+	case "openai-responses":
+		newAgent = openai.NewResponses
 	case "anthropic":
 		newAgent, vendorURL, vendorVariable = anthropic.New, anthropic.VendorURL, "ANTHROPIC_API_KEY"
 	}
