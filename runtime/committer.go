@@ -11,8 +11,8 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// committer is the one goroutine that writes to the store, and the one that tells
-// sessions in memory what is durable.
+// committer is the one goroutine that writes to the store. All sessions wait
+// on it, so it reads nothing outside its transaction, and does no slow work.
 type committer struct {
 	rt *Runtime
 	// jobs and their buffers are used again from commit to commit.
@@ -42,7 +42,6 @@ func (c *committer) run(stop <-chan struct{}) {
 	for {
 		began := time.Now()
 		c.rt.schedule.Take(&batch)
-		c.refresh(batch.Stale)
 		for _, s := range batch.Urgent {
 			c.add(s, pacing.Urgent)
 		}
@@ -73,7 +72,7 @@ func (c *committer) add(s *session, from pacing.Lane) {
 		e.throttled = false
 		s.room.Broadcast()
 	}
-	if len(s.pending) == 0 {
+	if len(s.pending) == 0 || s.suspended {
 		return
 	}
 	s.flushDraftLocked()
@@ -91,7 +90,7 @@ func (c *committer) add(s *session, from pacing.Lane) {
 		j.Inputs = append(j.Inputs, &j.taken[i].Input)
 	}
 	j.Change = store.Change{Key: s.key, Known: s.state != nil, Record: s.record, Blocks: j.Blocks[:0]}
-	j.Stored = s.record
+	j.Stored, j.Held = s.record, s.held
 	var spare []pendingInput
 	if s.exec != nil {
 		spare, s.exec.spareInputs = s.exec.spareInputs, nil

@@ -25,11 +25,10 @@ type Cursor struct {
 
 	// The rest is guarded by the session's mutex.
 	index int // in the session's cursors, or -1 once closed
-	// log is the one that next counts in, or zero while the reader has seen none.
-	log  store.LogID
-	next int64
-	// placedAt was the log's end at the resume. Even with a shared store, later events may be read from memory.
-	placedAt int64
+	next  int64
+	// head ends the log that the reader has been given a part of, as it was in that epoch of the session.
+	head  logread.Head
+	epoch int
 	// woken says that wake has been called since the last Next.
 	woken bool
 	// live says that the cursor was at the head when it last moved.
@@ -75,8 +74,12 @@ func (c *Cursor) Close() {
 func (c *Cursor) MoveTo(seq int64) {
 	c.session.mu.Lock()
 	defer c.session.mu.Unlock()
-	c.log, c.next, c.live = c.session.record.Log, seq, true
+	c.next, c.live = seq, true
+	c.followLocked()
 }
+
+// followLocked notes that what the reader has is part of the session's present log.
+func (c *Cursor) followLocked() { c.head, c.epoch = logread.HeadOf(&c.session.record), c.session.epoch }
 
 // Position gives the seq of the last event that the cursor has passed.
 func (c *Cursor) Position() int64 {
@@ -88,15 +91,15 @@ func (c *Cursor) Position() int64 {
 // Resume places the cursor as a resume asks, and gives the session's head.
 // If that position cannot be served, the first batch is a reset.
 func (c *Cursor) Resume(ctx context.Context, q protocol.ResumeQuery) (head int64, refused *protocol.Error) {
-	refused = c.rt.withView(ctx, c.session.key, func(view logread.View) error {
+	refused = c.rt.withView(ctx, c.session.key, func(view logread.View, epoch int) error {
 		next, reason, err := view.Place(ctx, q)
 		if err != nil {
 			return err
 		}
 		c.session.mu.Lock()
 		defer c.session.mu.Unlock()
-		c.log, c.next, c.compact, c.reset = view.Log, next, q.Compact, nil
-		c.placedAt, c.live = view.Next, next == view.Next
+		c.head, c.epoch, c.next, c.live = view.Head(), epoch, next, next == view.Next
+		c.compact, c.reset = q.Compact, nil
 		head = view.Next - 1
 		if reason != "" {
 			c.reset = c.resetTo(next, view.State, reason)
@@ -121,32 +124,57 @@ func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) 
 		s.mu.Unlock()
 		return Batch{Reset: reset, More: true}, nil
 	}
-	if s.state == nil || c.next >= s.record.Next {
+	doubtful := c.epoch != s.epoch
+	if s.state == nil || c.next >= s.record.Next && !doubtful {
 		s.mu.Unlock()
 		return Batch{}, nil
 	}
-	view := c.rt.viewLocked(s)
-	if c.rt.shared != nil && c.next >= c.placedAt {
-		view.Tail = s.tail
-	}
+	view, epoch := c.rt.viewLocked(s), s.epoch
 	s.mu.Unlock()
 
-	events, err := view.Read(ctx, buf, c.next, view.Next)
-	if errors.Is(err, logread.ErrGone) {
-		if _, err = c.rt.load(ctx, s.key, true); err == nil {
-			return Batch{More: true}, nil
+	if doubtful {
+		if err := c.recheck(ctx, view, epoch); err != nil {
+			return c.retry(ctx, err)
 		}
+		return Batch{More: true}, nil
 	}
-	if errors.Is(err, store.ErrDamaged) {
-		return Batch{}, c.rt.refusal(s.key, err)
-	} else if err != nil {
-		time.AfterFunc(logread.RetryAfter, c.wake)
-		return Batch{}, nil
+	events, err := view.Read(ctx, buf, c.next, view.Next)
+	if err != nil {
+		return c.retry(ctx, err)
 	}
 	return c.advance(events, len(buf)), nil
 }
 
-// nextResetLocked gives the reset that is due, if any, and moves the cursor with it. The mutex is held.
+// retry gives what Next does after a read failed.
+func (c *Cursor) retry(ctx context.Context, err error) (Batch, *protocol.Error) {
+	if errors.Is(err, logread.ErrGone) {
+		err = c.rt.load(ctx, c.session.key, true).err
+	}
+	if errors.Is(err, store.ErrDamaged) {
+		return Batch{}, c.rt.refusal(c.session.key, err)
+	} else if err != nil {
+		time.AfterFunc(logread.RetryAfter, c.wake)
+	}
+	return Batch{More: err == nil}, nil
+}
+
+// recheck moves the cursor into a later epoch, with a reset if that log lacks the head that it knew.
+func (c *Cursor) recheck(ctx context.Context, view logread.View, epoch int) error {
+	reason, err := view.Check(ctx, c.head.Seq, new(c.head.Time))
+	if err != nil {
+		return err
+	}
+	c.session.mu.Lock()
+	defer c.session.mu.Unlock()
+	c.head, c.epoch = view.Head(), epoch
+	if reason == protocol.ResetDiverged {
+		c.next = view.State.Floor
+		c.reset = c.resetTo(c.next, view.State, reason)
+	}
+	return nil
+}
+
+// nextResetLocked gives the reset that is known to be due, if any, and moves the cursor with it.
 func (c *Cursor) nextResetLocked() (reset *protocol.Reset) {
 	s := c.session
 	reason := protocol.ResetTrimmed
@@ -154,15 +182,16 @@ func (c *Cursor) nextResetLocked() (reset *protocol.Reset) {
 	case c.reset != nil || s.state == nil:
 		reset, c.reset = c.reset, nil
 		return reset
-	case c.log != s.record.Log && c.next > 0:
+	case c.head.Log != s.record.Log && c.next > 0:
 		reason = protocol.ResetDeleted
-	case c.next > s.record.Next:
-		reason = protocol.ResetDiverged
 	case c.next >= s.state.Floor:
-		c.log = s.record.Log
+		if c.epoch == s.epoch || c.head.Log != s.record.Log {
+			c.followLocked()
+		}
 		return nil
 	}
-	c.log, c.next = s.record.Log, s.state.Floor
+	c.next = s.state.Floor
+	c.followLocked()
 	return c.resetTo(c.next, s.state, reason)
 }
 
@@ -178,7 +207,7 @@ func (c *Cursor) advance(buf []byte, start int) Batch {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c.next += n
-	batch := Batch{Events: buf, More: c.next != s.record.Next || c.log != s.record.Log}
+	batch := Batch{Events: buf, More: c.next != s.record.Next || c.epoch != s.epoch}
 	if c.live && !batch.More {
 		batch.Committed = s.record.Time
 	}
@@ -190,7 +219,7 @@ func (c *Cursor) advance(buf []byte, start int) Batch {
 // runs, or the newest of them that fit in a frame.
 func (rt *Runtime) History(ctx context.Context, key Key, q protocol.HistoryQuery) protocol.Answer {
 	var answer protocol.Answer
-	if refused := rt.withView(ctx, key, func(view logread.View) (err error) {
+	if refused := rt.withView(ctx, key, func(view logread.View, _ int) (err error) {
 		answer, err = view.Page(ctx, q)
 		return err
 	}); refused != nil {

@@ -48,9 +48,10 @@ type prepared struct {
 
 // reconcileLocked makes what executes here agree with the session's committed state.
 // It looks at the state and not at what changed, so it is right after a commit
-// whose reply was lost, too.
+// whose reply was lost, too. Only a commit calls it, since a decision checks the lease first.
 func (rt *Runtime) reconcileLocked(s *session) {
 	st := s.state
+	s.reconciled = st
 	if s.exec != nil && s.exec.term != st.Lease.Term {
 		rt.stopExecutionLocked(s)
 	}

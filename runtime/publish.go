@@ -21,20 +21,28 @@ func (c *committer) finishCommit(j *job, err error) int {
 	s.mu.Lock()
 	defer c.rt.unlock(s)
 	s.committing = false
+	if s.stale {
+		c.rt.refreshLocked(s)
+	}
 	err = cmp.Or(err, j.Err)
 	if err != nil {
 		c.requeueLocked(j, err)
 		return 0
 	}
-	c.confirmLocked(s, j.Stored.Version)
+	c.rt.confirmLocked(s, j.Stored.Version)
 	if e := s.exec; e != nil && e.awaitsToken && j.Record.Streamed > j.Stored.Streamed {
 		e.awaitsToken = false
 		c.rt.cfg.Observer.FirstToken(time.Duration(j.Record.Time-j.StoredState.Run.Started) * time.Millisecond)
 	}
-	moved := j.Record.Next != s.record.Next || j.Record.Log != s.record.Log || s.state == nil
-	c.rt.publishLocked(s, &j.Record, j.State, j.First, j.Events)
+	head := logread.HeadOf(&s.record)
+	moved := logread.HeadOf(&j.Record) != head || s.state == nil
+	c.rt.publishLocked(s, &j.Record, j.State, logread.HeadOf(&j.Stored) == head, j.First, j.Events)
+	s.held = j.HeldAfter()
+	if s.state != s.reconciled {
+		c.rt.reconcileLocked(s)
+	}
 	answers := j.Answers
-	for i := range j.taken {
+	for i := range j.Applied {
 		in := &j.taken[i]
 		var answer protocol.Answer
 		if in.Action != nil {
@@ -46,6 +54,9 @@ func (c *committer) finishCommit(j *job, err error) int {
 	}
 	if moved {
 		s.wakeLocked()
+	}
+	if j.Work != nil {
+		c.rt.suspendLocked(s, j.taken[j.Applied:], j.Work)
 	}
 	if s.exec != nil {
 		s.exec.recycleLocked(j.taken)
@@ -72,7 +83,7 @@ func (c *committer) requeueLocked(j *job, err error) {
 	}
 	if len(j.Ended) > 0 && j.Err == nil && c.rt.shared != nil {
 		s.unsure = &unsureCommit{term: c.env.Term, now: c.env.Now, ended: j.Ended}
-		c.rt.schedule.Refresh(&s.slot)
+		c.rt.refreshLocked(s)
 	}
 	var kept []pendingInput
 	for _, in := range j.taken {
@@ -83,6 +94,14 @@ func (c *committer) requeueLocked(j *job, err error) {
 		} else if in.done != nil {
 			in.done(protocol.Refusal(c.rt.refusal(s.key, j.Err)))
 		}
+	}
+	if c.rt.shared != nil && j.Err == nil && j.State != nil && j.State.Lease.Term == c.env.Term {
+		s.held.Unsure = c.env.Term
+	}
+	// Only a commit can tell whether that lease was granted, and so begin its execution.
+	if s.held.Unsure != 0 && len(kept) == 0 && !damaged {
+		kept = append(kept, pendingInput{Input: machine.Input{Action: machine.Tick{}}})
+		s.size += kept[0].Weight()
 	}
 	s.pending = slices.Concat(kept, s.pending)
 	if len(kept) == 0 || s.slot.In(pacing.Urgent) {
@@ -108,10 +127,10 @@ type unsureCommit struct {
 }
 
 // confirmLocked reports those endings if the session's stored version is that commit's.
-func (c *committer) confirmLocked(s *session, version int64) {
+func (rt *Runtime) confirmLocked(s *session, version int64) {
 	if u := s.unsure; u != nil && u.term == version {
 		for _, e := range u.ended {
-			c.rt.reportEnding(s.key, e, u.now)
+			rt.reportEnding(s.key, e, u.now)
 		}
 		s.unsure = nil
 	}

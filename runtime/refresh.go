@@ -4,42 +4,45 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
-	"github.com/holdfast-gateway/holdfast/runtime/internal/pacing"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // load gives a view of the session that holds every commit acknowledged so far, on any instance.
-func (rt *Runtime) load(ctx context.Context, key Key, force bool) (logread.View, error) {
+func (rt *Runtime) load(ctx context.Context, key Key, force bool) loadResult {
 	s := rt.lock(key)
 	if s.state != nil && rt.shared == nil && !force {
 		defer rt.unlock(s)
-		return rt.viewLocked(s), nil
+		return loadResult{view: rt.viewLocked(s), epoch: s.epoch}
 	}
 	loaded := make(chan loadResult, 1)
 	s.waiters = append(s.waiters, loaded)
-	rt.schedule.Refresh(&s.slot)
+	rt.refreshLocked(s)
 	rt.unlock(s)
 	select {
 	case result := <-loaded:
-		return result.view, result.err
+		return result
 	case <-ctx.Done():
-		return logread.View{}, ctx.Err()
+		return loadResult{err: ctx.Err()}
 	case <-rt.stopped:
-		return logread.View{}, errStopped
+		return loadResult{err: errStopped}
 	}
 }
 
 // withView calls read with a view as load gives it, and again with a newer one if events went while it read.
-func (rt *Runtime) withView(ctx context.Context, key Key, read func(logread.View) error) *protocol.Error {
+func (rt *Runtime) withView(ctx context.Context, key Key, read func(view logread.View, epoch int) error) *protocol.Error {
 	for force := false; ; force = true {
-		view, err := rt.load(ctx, key, force)
+		loaded := rt.load(ctx, key, force)
+		err := loaded.err
 		if err == nil {
-			err = read(view)
+			err = read(loaded.view, loaded.epoch)
 		}
 		if err == nil {
 			return nil
@@ -50,104 +53,166 @@ func (rt *Runtime) withView(ctx context.Context, key Key, read func(logread.View
 }
 
 type loadResult struct {
-	view logread.View
-	err  error
+	view  logread.View
+	epoch int
+	err   error
+}
+
+// refreshPatience is how long one read of records holds up the next.
+const refreshPatience = 20 * time.Millisecond
+
+// refreshQueue holds the sessions whose records are to be read.
+type refreshQueue struct {
+	mu       sync.Mutex // taken after a session's
+	sessions []*session
+	signal   chan struct{}
+}
+
+// refreshLocked has the session's record read, by a read that has yet to begin.
+func (rt *Runtime) refreshLocked(s *session) {
+	s.stale = true
+	if s.refreshing {
+		return
+	}
+	s.refreshing = true
+	q := &rt.refreshes
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.sessions = append(q.sessions, s)
+	notify(q.signal)
+}
+
+// keepRefreshing reads together the sessions that came during the last read, but does not wait for one that is slow.
+func (rt *Runtime) keepRefreshing(ctx context.Context) {
+	for q := &rt.refreshes; ; {
+		select {
+		case <-q.signal:
+		case <-ctx.Done():
+			return
+		}
+		q.mu.Lock()
+		sessions := q.sessions
+		q.sessions = nil
+		q.mu.Unlock()
+		reading, cancel := context.WithTimeout(ctx, logread.StoreTimeout)
+		rt.loops.Go(func() {
+			defer cancel()
+			rt.refresh(reading, sessions)
+		})
+		select {
+		case <-reading.Done():
+		case <-time.After(refreshPatience):
+		}
+	}
+}
+
+// refresh is one session's part in a read of records.
+type refresh struct {
+	// The session when the read began.
+	waiters   []chan<- loadResult
+	known     store.Record
+	published int
+	watched   bool
+
+	record store.Record
+	state  *machine.State
+	err    error
+	// follows says that the record's log holds the known head, and news has events from there on.
+	follows bool
+	news    []byte
 }
 
 // refresh reads the records of sessions, and for those with readers the events
 // that other instances added: one fetch, however many readers there are.
-func (c *committer) refresh(sessions []*session) {
+func (rt *Runtime) refresh(ctx context.Context, sessions []*session) {
 	if len(sessions) == 0 {
 		return
 	}
-	keys := make([]Key, len(sessions))
-	waiters := make([][]chan<- loadResult, len(sessions))
-	watched := make([]bool, len(sessions))
+	keys, reads := make([]Key, len(sessions)), make([]refresh, len(sessions))
 	for i, s := range sessions {
 		s.mu.Lock()
-		keys[i], waiters[i], watched[i] = s.key, s.waiters, len(s.cursors) > 0 && s.state != nil
-		s.waiters, s.committing = nil, true
-		s.slot.Leave(pacing.Stale)
+		keys[i] = s.key
+		reads[i] = refresh{waiters: s.waiters, known: s.record, state: s.state, published: s.published, watched: len(s.cursors) > 0 && s.state != nil}
+		s.waiters, s.stale = nil, false
 		s.mu.Unlock()
 	}
-	ctx, cancel := c.rt.storeContext()
-	defer cancel()
-	records, errs := logread.ReadRecords(ctx, c.rt.cfg.Store, keys)
-	news := c.readNews(ctx, sessions, records, watched)
+	records, errs := logread.ReadRecords(ctx, rt.cfg.Store, keys)
+	for i := range reads {
+		r := &reads[i]
+		r.record, r.err = records[i], errs[i]
+		r.follows = !r.known.Exists() || logread.HeadOf(&r.record) == logread.HeadOf(&r.known)
+		if r.err == nil && (r.state == nil || !bytes.Equal(r.record.State, r.known.State)) {
+			r.state, r.err = machine.DecodeState(&r.record)
+		}
+	}
+	rt.readNews(ctx, reads)
 	for i, s := range sessions {
-		st, err := s.state, errs[i]
-		if err == nil && (st == nil || !bytes.Equal(records[i].State, s.record.State)) {
-			st, err = machine.DecodeState(&records[i])
-		}
 		s.mu.Lock()
-		s.committing = false
-		c.confirmLocked(s, records[i].Version)
-		if err == nil && (st != s.state || records[i].Next != s.record.Next || records[i].Version != s.record.Version) {
-			c.rt.publishLocked(s, &records[i], st, s.record.Next, news[i])
-			s.wakeLocked()
-		}
-		for _, waiter := range waiters[i] {
-			waiter <- loadResult{c.rt.viewLocked(s), err}
-		}
-		c.rt.unlock(s)
+		rt.finishRefreshLocked(s, &reads[i])
+		rt.unlock(s)
 	}
 }
 
-// readNews reads the events past each session's known head. What it cannot get, readers ask for themselves.
-func (c *committer) readNews(ctx context.Context, sessions []*session, records []store.Record, watched []bool) [][]byte {
-	news := make([][]byte, len(sessions))
+// readNews reads each session's events from its known head on. What it cannot get, readers ask for themselves.
+func (rt *Runtime) readNews(ctx context.Context, reads []refresh) {
 	var spans []store.Span
-	var owners []int
-	for i, s := range sessions {
-		if r := &records[i]; watched[i] && r.Next > s.record.Next && (r.Log == s.record.Log || !s.record.Exists()) {
-			spans = append(spans, store.Span{Log: r.Log, From: s.record.Next, To: r.Next - 1, MaxBytes: logread.ReadBytes})
-			owners = append(owners, i)
+	var owners []*refresh
+	for i := range reads {
+		if r := &reads[i]; r.watched && r.record.Next > r.known.Next && (r.record.Log == r.known.Log || !r.known.Exists()) {
+			spans = append(spans, store.Span{Log: r.record.Log, From: max(r.known.Next-1, 0), To: r.record.Next - 1, MaxBytes: logread.ReadBytes})
+			owners = append(owners, r)
 		}
 	}
 	if len(spans) == 0 {
-		return news
+		return
 	}
-	lists, _ := c.rt.cfg.Store.Blocks(ctx, spans)
+	lists, _ := rt.cfg.Store.Blocks(ctx, spans)
 	for n, blocks := range lists {
-		news[owners[n]], _ = eventlog.JoinBlocks(nil, blocks, spans[n].From, spans[n].To+1)
+		r := owners[n]
+		r.follows = r.follows || logread.HeadOf(&r.known).In(blocks)
+		blocks = slices.DeleteFunc(blocks, func(b store.Block) bool { return b.Last < r.known.Next })
+		r.news, _ = eventlog.JoinBlocks(nil, blocks, r.known.Next, r.record.Next)
 	}
-	return news
 }
 
-// watch follows the commits of other instances, for the sessions that are in memory.
-func (rt *Runtime) watch(ctx context.Context) {
-	rt.shared.Watch(ctx, func(keys []Key) {
-		if keys == nil {
-			keys = rt.changed(ctx)
+// finishRefreshLocked takes in what was read, unless a commit of this instance ran beside the read.
+// Then the record may be older or newer than that commit's, and only versions can tell.
+func (rt *Runtime) finishRefreshLocked(s *session, r *refresh) {
+	rt.confirmLocked(s, r.record.Version)
+	overtaken := s.published != r.published
+	s.refreshing = false
+	switch {
+	case r.err != nil:
+	case !overtaken && !s.committing:
+		rt.adoptLocked(s, r)
+	case s.state != nil && r.record.Log == s.record.Log &&
+		(r.record.Version == s.record.Version || overtaken && r.record.Version < s.record.Version):
+	default:
+		s.waiters, r.waiters, s.stale = append(r.waiters, s.waiters...), nil, true
+		if s.committing {
+			return // the commit's end has it read again
 		}
-		for _, key := range keys {
-			rt.mu.Lock()
-			s := rt.sessions[key]
-			rt.mu.Unlock()
-			if s == nil {
-				continue
-			}
-			s.mu.Lock()
-			if !s.gone {
-				rt.schedule.Refresh(&s.slot)
-			}
-			s.mu.Unlock()
-		}
-	})
+	}
+	for _, waiter := range r.waiters {
+		waiter <- loadResult{rt.viewLocked(s), s.epoch, r.err}
+	}
+	if s.stale {
+		rt.refreshLocked(s)
+	}
 }
 
-// changed asks the store which of the sessions in memory are behind. After an error, the next hint asks again.
-func (rt *Runtime) changed(ctx context.Context) []Key {
-	var keys []Key
-	var versions []int64
-	rt.eachSession(func(s *session) {
-		keys, versions = append(keys, s.key), append(versions, s.record.Version)
-	})
-	if len(keys) == 0 {
-		return nil
+// adoptLocked publishes a record that was read. That can stop an execution, but only a commit begins one.
+func (rt *Runtime) adoptLocked(s *session, r *refresh) {
+	if r.state == s.state && r.follows && r.record.Next == s.record.Next && r.record.Version == s.record.Version {
+		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, logread.StoreTimeout)
-	defer cancel()
-	keys, _ = rt.shared.Changed(ctx, keys, versions)
-	return keys
+	rt.publishLocked(s, &r.record, r.state, r.follows, s.record.Next, r.news)
+	s.wakeLocked()
+	if r.state.Lease.Term != s.held.Term {
+		rt.stopExecutionLocked(s)
+		s.held.Term = 0
+	}
+	if rt.shared != nil && s.held.Lost(rt.id, s.state, &s.record) {
+		rt.enqueueLocked(s, pendingInput{Input: machine.Input{Action: machine.Tick{}}})
+	}
 }

@@ -38,6 +38,7 @@ type Runtime struct {
 
 	recent    eventlog.Recent
 	schedule  *pacing.Schedule[*session]
+	refreshes refreshQueue
 	admission *admission
 
 	// The stages of a shutdown: no new run, no new step or tool, no new command.
@@ -68,6 +69,7 @@ func Start(cfg Config) (*Runtime, error) {
 		recent: eventlog.Recent{Limit: eventlog.RecentBytes},
 	}
 	rt.admission = newAdmission(&rt.cfg)
+	rt.refreshes.signal = make(chan struct{}, 1)
 	rt.shared, _ = cfg.Store.(SharedStore)
 	ctx, cancel := context.WithCancel(context.Background())
 	rt.cancel = cancel
@@ -86,6 +88,7 @@ func Start(cfg Config) (*Runtime, error) {
 		rt.loops.Go(func() { every(ctx, rt.cfg.Lease/4, rt.renewLeases) })
 	}
 	rt.committer.Go(func() { (&committer{rt: rt}).run(rt.stopped) })
+	rt.loops.Go(func() { rt.keepRefreshing(ctx) })
 	rt.loops.Go(func() { every(ctx, pollEvery, func() { rt.pollDue(ctx) }) })
 	rt.loops.Go(func() { rt.admitWaiting(ctx) })
 	housekeeping := maintenance.New(rt.maintenanceOptions())

@@ -14,8 +14,8 @@ import (
 )
 
 // session is a session's presence in memory. It is there only while it has
-// readers, an execution, something to commit or recent events. Only the committer
-// changes its record, state and tail, so they move in the order of the commits.
+// readers, an execution, something to commit or recent events. Its record,
+// state and tail move together, after a commit or a refresh.
 type session struct {
 	mu  sync.Mutex
 	key Key
@@ -23,6 +23,9 @@ type session struct {
 	state  *machine.State
 	record store.Record
 	tail   eventlog.Tail
+	// published counts the records that it has had. epoch counts those that may not have
+	// followed from the one before, as after a failover.
+	published, epoch int
 
 	pending []pendingInput
 	// drafting holds the text of the last of them, if that can still grow.
@@ -31,8 +34,12 @@ type session struct {
 	size int
 	room sync.Cond
 	slot pacing.Slot[*session]
-	// committing is set while the committer writes or reads the session's record.
+	// committing is set while the session is part of a commit.
 	committing bool
+	// refreshing is set while it waits for a read of its record, and stale if it needs another after that.
+	refreshing, stale bool
+	// suspended is set while work is done for the first pending input. The others wait behind it.
+	suspended bool
 	// gone says that the session has left memory, and must be looked up again.
 	gone bool
 	// resting is set by unlock while the session is in the runtime's list of those that stay only
@@ -44,8 +51,11 @@ type session struct {
 	// unsure holds the endings of a commit whose reply was lost.
 	unsure *unsureCommit
 
-	exec    *execution
-	cursors []*Cursor
+	held machine.Held
+	// reconciled is the last state that the execution was made to follow.
+	reconciled *machine.State
+	exec       *execution
+	cursors    []*Cursor
 	// readers counts the cursors that were woken last. One that has stalled costs nothing, and is left out.
 	readers int
 }
@@ -81,7 +91,7 @@ func (rt *Runtime) lock(key Key) *session {
 // unlock releases the session's mutex, and lets it leave memory if nothing needs it.
 func (rt *Runtime) unlock(s *session) {
 	defer s.mu.Unlock()
-	if s.exec != nil || len(s.cursors)+len(s.pending) > 0 || s.slot.In(pacing.Stale) || s.committing || s.gone {
+	if s.exec != nil || len(s.cursors)+len(s.pending) > 0 || s.refreshing || s.committing || s.gone {
 		return
 	}
 	rt.mu.Lock()
@@ -140,28 +150,23 @@ func (rt *Runtime) eachSession(visit func(*session)) {
 
 // viewLocked reads the log as far as the session knows it.
 func (rt *Runtime) viewLocked(s *session) logread.View {
-	v := logread.View{Reader: rt.cfg.Store, Key: s.key, Log: s.record.Log, Next: s.record.Next, State: s.state, Recent: &rt.recent}
-	// A shared store may have failed over to a copy that holds other events than were seen here.
-	if rt.shared == nil {
-		v.Tail = s.tail
+	return logread.View{
+		Reader: rt.cfg.Store, Key: s.key, Log: s.record.Log, Next: s.record.Next, State: s.state,
+		Time: s.record.Time, Verify: rt.shared != nil, Recent: &rt.recent, Tail: s.tail,
 	}
-	return v
 }
 
-// publishLocked makes a durable record the session's own, with the events from seq first
-// that came with it, and lets the execution follow.
-func (rt *Runtime) publishLocked(s *session, record *store.Record, st *machine.State, first int64, events []byte) {
-	// A shared store may have gone back.
-	if record.Log != s.record.Log || record.Next < s.tail.Next {
+// publishLocked makes a durable record the session's own, with the events from seq first that came
+// with it. follows says that its log is known to hold all that the session has seen.
+func (rt *Runtime) publishLocked(s *session, record *store.Record, st *machine.State, follows bool, first int64, events []byte) {
+	if !follows || record.Log != s.record.Log {
 		s.tail = eventlog.Tail{}
+		s.epoch++
 	}
-	changed := st != s.state
+	s.published++
 	s.record, s.state = *record, st
 	if len(events) > 0 {
 		rt.recent.Add(&s.tail, first, events)
-	}
-	if changed {
-		rt.reconcileLocked(s)
 	}
 }
 

@@ -18,7 +18,7 @@ type Snapshot struct {
 // NewSnapshot makes the snapshot of a session whose record has been read.
 func NewSnapshot(reader store.Reader, l store.Listed) (Snapshot, error) {
 	st, err := machine.DecodeState(&l.Record)
-	return Snapshot{View{Reader: reader, Key: l.Key, Log: l.Record.Log, Next: l.Record.Next, State: st}, l.Record}, err
+	return Snapshot{View{Reader: reader, Key: l.Key, Log: l.Record.Log, Next: l.Record.Next, Time: l.Record.Time, State: st}, l.Record}, err
 }
 
 // ReadRecords gives a record or an error for each key.

@@ -24,7 +24,7 @@ const (
 	RetryAfter = 200 * time.Millisecond
 )
 
-// ErrGone says that events were trimmed or deleted after a view of them was taken.
+// ErrGone says that events were trimmed, deleted or lost in a failover after a view of them was taken.
 var ErrGone = errors.New("the events are no longer kept")
 
 // View reads one session's stored log, as far as it went at one commit.
@@ -34,6 +34,9 @@ type View struct {
 	Log    store.LogID
 	Next   int64
 	State  *machine.State
+	// Time is that of the last event. With Verify, each read of blocks checks that the store still has that event.
+	Time   int64
+	Verify bool
 	// tail is what Recent has of the log. Without it, all comes from the store.
 	Recent *eventlog.Recent
 	Tail   eventlog.Tail
@@ -61,11 +64,32 @@ func ask[T any](ctx context.Context, v View, call func(context.Context) (T, erro
 // Blocks reads a span of the view's log.
 func (v View) Blocks(ctx context.Context, span store.Span) ([]store.Block, error) {
 	span.Log = v.Log
-	lists, err := ask(ctx, v, func(ctx context.Context) ([][]store.Block, error) { return v.Reader.Blocks(ctx, []store.Span{span}) })
+	spans := []store.Span{span}
+	if v.Verify {
+		spans = append(spans, store.Span{Log: v.Log, From: v.Next - 1, To: v.Next - 1})
+	}
+	lists, err := ask(ctx, v, func(ctx context.Context) ([][]store.Block, error) { return v.Reader.Blocks(ctx, spans) })
 	if err != nil {
 		return nil, err
 	}
+	if v.Verify && !v.Head().In(lists[1]) {
+		record, err := v.record(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if HeadOf(&record) != v.Head() { // else the block is damaged, which matters only to those who read it
+			return nil, ErrGone
+		}
+	}
 	return lists[0], nil
+}
+
+func (v View) record(ctx context.Context) (store.Record, error) {
+	records, err := ask(ctx, v, func(ctx context.Context) ([]store.Record, error) { return v.Reader.Records(ctx, []store.Key{v.Key}) })
+	if err != nil {
+		return store.Record{}, err
+	}
+	return records[0], nil
 }
 
 // Entries reads a range of the view's entries.
@@ -145,15 +169,15 @@ func (v View) TimeOf(ctx context.Context, seq int64) (int64, error) {
 
 // explainHole tells why the store has no event at seq: errGone, or damage.
 func (v View) explainHole(ctx context.Context, seq int64) error {
-	records, err := ask(ctx, v, func(ctx context.Context) ([]store.Record, error) { return v.Reader.Records(ctx, []store.Key{v.Key}) })
+	record, err := v.record(ctx)
 	if err != nil {
 		return err
 	}
-	st, err := machine.DecodeState(&records[0])
+	st, err := machine.DecodeState(&record)
 	if err != nil {
 		return err
 	}
-	if records[0].Log != v.Log || seq < st.Floor {
+	if record.Log != v.Log || seq < st.Floor {
 		return ErrGone
 	}
 	return fmt.Errorf("%w: seq %d is missing", store.ErrDamaged, seq)

@@ -60,6 +60,10 @@ func (d *Decision) applyOutput(out *Output) {
 		if i := slices.IndexFunc(r.Calls, func(c OpenCall) bool {
 			return c.ID == op.ID || op.ID == "" && c.Phase == reported && c.Ref == op.Ref
 		}); i >= 0 {
+			if r.Calls[i].Phase == waiting {
+				d.giveUpLease() // the store has lost the approval under which the tool ran
+				return
+			}
 			if r.Calls[i].Denied {
 				op.Status = protocol.Denied // the output is the upstream's word on the refusal
 			}

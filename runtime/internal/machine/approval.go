@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/holdfast-gateway/holdfast/runtime/types"
 )
 
@@ -32,6 +33,9 @@ func (d *Decision) requestApproval(q types.Question, callID string) {
 type approve struct {
 	protocol.ApproveCommand
 	Sender
+	// checked is set once Value has been held against the approval's schema, and misfit if it failed.
+	checked bool
+	misfit  error
 }
 
 func (a *approve) apply(d *Decision) protocol.Answer {
@@ -51,8 +55,14 @@ func (a *approve) apply(d *Decision) protocol.Answer {
 	}
 	data := protocol.Data{Outcome: protocol.Denied, By: a.User, Reason: a.Reason}
 	if a.Approved {
-		if err := satisfies(entry.Schema, a.Value); err != nil {
-			why := strings.ReplaceAll(strings.Join(strings.Fields(err.Error()), " "), "at '': ", "")
+		if entry.Schema != nil && !a.checked {
+			return d.suspend(func(func(store.EntryRange) ([]store.Entry, error)) error {
+				a.checked, a.misfit = true, satisfies(entry.Schema, a.Value)
+				return nil
+			})
+		}
+		if a.misfit != nil {
+			why := strings.ReplaceAll(strings.Join(strings.Fields(a.misfit.Error()), " "), "at '': ", "")
 			return refuse(protocol.BadFrame, "value does not satisfy the approval's schema: %.500s", why)
 		}
 		data.Outcome, data.Value = protocol.Approved, a.Value

@@ -19,6 +19,7 @@ type Decision struct {
 	// Change holds the key and the record, and gets what is to be written.
 	store.Change
 	State *State
+	Held  Held
 	// Fresh is the log to use, should the session come to exist.
 	Fresh store.LogID
 	// Values holds the entries that have been looked up, with nil for those that do not exist.
@@ -33,6 +34,10 @@ type Decision struct {
 	First   int64
 	Answers []protocol.Answer // one for each action
 	Ended   []Ending
+	// Applied counts the inputs that were decided on. If that is not all, the next one
+	// is an action that needs Work done first. The decision stands as far as it went.
+	Applied int
+	Work    Work
 
 	editing bool // State is this decision's own copy
 	listed  bool // the session moves to the top of the list
@@ -54,13 +59,19 @@ func Decide(d *Decision, inputs []*Input) {
 	if d.InCopy {
 		d.Record.Time = copyTime(max(d.Record.Time, d.Now))
 	}
+	d.checkLease()
 	for _, in := range inputs {
 		if in.Action != nil {
 			d.edit()
-			d.Answers = append(d.Answers, in.Action.apply(d))
+			answer := in.Action.apply(d)
+			if d.Work != nil {
+				break
+			}
+			d.Answers = append(d.Answers, answer)
 		} else {
 			d.applyOutput(&in.Output)
 		}
+		d.Applied++
 	}
 	if d.editing && d.Record.Exists() {
 		d.advance()
@@ -87,6 +98,16 @@ func (d *Decision) edit() {
 		d.editing, d.State = true, d.State.clone()
 		d.expireApprovals()
 	}
+}
+
+// Work is what is too slow for a decision, on which all sessions wait. It may read the session's
+// entries, and leaves its finding in its action, which is then applied again. An error refuses the action.
+type Work func(entries func(store.EntryRange) ([]store.Entry, error)) error
+
+// suspend ends the decision before the action that calls it, which must have changed nothing.
+func (d *Decision) suspend(work Work) protocol.Answer {
+	d.Work = work
+	return protocol.Answer{}
 }
 
 // create makes the session exist.

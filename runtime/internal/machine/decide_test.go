@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -18,19 +19,45 @@ import (
 
 // model is one session with a store of maps, and instances that come and go around it.
 type model struct {
-	env     Env
-	record  store.Record
-	entries map[string][]byte
-	log     logcheck.Log
-	events  []protocol.Event
+	env Env
+	stored
+	log logcheck.Log
+	// past holds the store as it was before each commit.
+	past []stored
 
+	// What the instance remembers, also of commits that the store has lost.
+	held    Held
+	seen    *State
+	args    map[string]json.RawMessage // by callId
 	lives   int
 	outputs int64
+	// cut holds the terms of the executions that have lost an output.
+	cut map[int64]bool
+}
+
+// stored is all that a failover can take back.
+type stored struct {
+	record  store.Record
+	entries map[string][]byte
+	events  []protocol.Event
 	// sent holds outputs that were committed, to be sent again later.
 	sent []Input
 	// acked holds each acknowledged prompt's seq, and starts the term under which each tool was started.
 	acked  map[string]int64
 	starts map[string]int64
+	// spoke is the term of the execution whose outputs the commit after this one stored, if any.
+	spoke int64
+}
+
+// loseCommits takes back the last n commits, which the instance does not notice.
+func (m *model) loseCommits(t *rapid.T, n int) {
+	kept := len(m.past) - n
+	for _, lost := range m.past[kept:] {
+		m.cut[lost.spoke] = true
+	}
+	m.stored, m.past, m.log = m.past[kept], m.past[:kept], logcheck.Log{}
+	m.events, m.sent = slices.Clip(m.events), slices.Clip(m.sent)
+	require.NoError(t, m.log.Add(m.events...))
 }
 
 func (m *model) state(t *rapid.T) *State {
@@ -47,7 +74,7 @@ func (m *model) try(st *State, inputs []Input) *Decision {
 		each = append(each, &inputs[i])
 	}
 	for {
-		d := &Decision{Env: &m.env, Change: store.Change{Key: store.Key{Space: "s", ID: "a"}, Record: m.record}, State: st, Values: values}
+		d := &Decision{Env: &m.env, Change: store.Change{Key: store.Key{Space: "s", ID: "a"}, Record: m.record}, State: st, Held: m.held, Values: values}
 		if !m.record.Exists() {
 			d.Fresh = store.LogID{1}
 		}
@@ -77,7 +104,18 @@ func (m *model) commit(t *rapid.T, inputs ...Input) *Decision {
 		require.Equal(t, moved, d.Record)
 		require.NotZero(t, d.Record.Times[store.Due])
 	}
-	m.record = d.Record
+	before := m.stored
+	before.entries, before.acked, before.starts, before.spoke = maps.Clone(m.entries), maps.Clone(m.acked), maps.Clone(m.starts), 0
+	if d.Write != store.WriteNothing && slices.ContainsFunc(inputs[:d.Applied], func(in Input) bool { return in.Term == st.Lease.Term && in.N > m.record.Outputs }) {
+		before.spoke = st.Lease.Term
+	}
+	m.past = append(m.past, before)
+	if l := d.State.Lease; l.Owner == m.env.Owner {
+		require.Contains(t, []int64{m.held.Term, m.env.Term}, l.Term, "an execution would begin under a lease that has had one")
+		require.False(t, m.cut[l.Term], "an execution goes on after the loss of its output")
+	}
+	require.False(t, before.spoke != 0 && m.cut[before.spoke] && d.Record.Streamed > m.record.Streamed, "text was logged behind a hole")
+	m.record, m.held, m.seen = d.Record, d.HeldAfter(), d.State
 	for _, e := range d.Entries {
 		m.entries[e.Name] = e.Value
 	}
@@ -86,6 +124,11 @@ func (m *model) commit(t *rapid.T, inputs ...Input) *Decision {
 		require.NoError(t, err)
 		require.NoError(t, m.log.Add(event))
 		m.events = append(m.events, event)
+		if data := event.Data; event.Type == protocol.ToolCall {
+			m.args[data.CallID] = data.Args
+		} else if event.Type == protocol.ToolResult && data.Status == protocol.Completed {
+			require.Equal(t, string(m.args[data.CallID]), string(data.Output), "call %s got the result of another", data.CallID)
+		}
 	}
 	require.EqualValues(t, len(m.events), m.record.Next)
 	st = m.state(t)
@@ -100,6 +143,23 @@ func (m *model) commit(t *rapid.T, inputs ...Input) *Decision {
 		}
 	}
 	return d
+}
+
+// send commits inputs, with the work that they need, and checks their answers.
+func (m *model) send(t *rapid.T, inputs []Input) {
+	d := m.commit(t, inputs...)
+	for _, answer := range d.Answers {
+		if answer.Seq != nil {
+			seq, before := m.acked[answer.RunID]
+			require.Equal(t, before, *answer.Duplicate)
+			require.True(t, !before || seq == *answer.Seq)
+			m.acked[answer.RunID] = *answer.Seq
+		}
+	}
+	if d.Work != nil {
+		require.NoError(t, d.Work(nil))
+		m.send(t, inputs[d.Applied:])
+	}
 }
 
 func (m *model) command(t *rapid.T) Input {
@@ -132,6 +192,11 @@ func (m *model) output(st *State, out Output) Input {
 	return Input{Output: out}
 }
 
+// request gives a call whose arguments no other has. Each tool returns its arguments.
+func (m *model) request(i int) types.CallRequest {
+	return types.CallRequest{Name: "t", Args: fmt.Appendf(nil, `{"output":%d,"call":%d}`, m.outputs, i)}
+}
+
 // work draws what the lease's execution might send next.
 func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 	if st.Lease.Owner != m.env.Owner {
@@ -139,7 +204,7 @@ func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 	}
 	for _, c := range st.Run.Calls {
 		if c.Phase == Started && rapid.Bool().Draw(t, "finishes") {
-			inputs = append(inputs, m.output(st, Output{Op: CallResult{ID: c.ID, Status: protocol.Completed, Output: JSONString("ok")}}))
+			inputs = append(inputs, m.output(st, Output{Op: CallResult{ID: c.ID, Status: protocol.Completed, Output: m.args[c.ID]}}))
 		}
 	}
 	if !st.Run.Stepping {
@@ -148,7 +213,7 @@ func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 	ops := []any{
 		nil, nil, nil, StartMessage{}, EndMessage{}, RetryStep{}, ForbidRepeat{}, StartSubagent{"sub"}, StartUsage{}, EndUsage{},
 		Note{protocol.Custom, protocol.Data{Name: "n", Value: JSONString("v")}},
-		ReportCall{"x", types.CallRequest{Name: "t", Args: json.RawMessage("{}")}}, CallResult{Ref: "x", Status: protocol.Completed, Output: JSONString("ok")},
+		ReportCall{"x", types.CallRequest{Name: "t", Args: json.RawMessage("{}")}}, CallResult{Ref: "x", Status: protocol.Completed, Output: json.RawMessage("{}")},
 	}
 	for range rapid.IntRange(0, 3).Draw(t, "outputs") {
 		out := Output{Scope: rapid.SampledFrom([]int{0, 0, 1}).Draw(t, "scope"), Op: rapid.SampledFrom(ops).Draw(t, "op")}
@@ -159,9 +224,11 @@ func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 	}
 	if rapid.Bool().Draw(t, "ends") {
 		end := EndStep{KeepOpen: rapid.Bool().Draw(t, "keepOpen")}
-		req := types.CallRequest{Name: "t", Args: json.RawMessage("{}")}
-		end.Calls = rapid.SliceOfN(rapid.SampledFrom([]PlannedCall{{req, false, ""}, {req, true, ""}, {req, false, "no"}}), 0, 3).Draw(t, "calls")
-		end.Questions = rapid.SliceOfN(rapid.Just(types.Question{Prompt: "?"}), 0, 1).Draw(t, "questions")
+		end.Calls = rapid.SliceOfN(rapid.SampledFrom([]PlannedCall{{}, {NeedsApproval: true}, {Refusal: "no"}}), 0, 3).Draw(t, "calls")
+		for i := range end.Calls {
+			end.Calls[i].CallRequest = m.request(i)
+		}
+		end.Questions = rapid.SliceOfN(rapid.SampledFrom([]types.Question{{Prompt: "?"}, {Schema: json.RawMessage("true")}}), 0, 1).Draw(t, "questions")
 		end.Failure = rapid.SampledFrom([]*types.RunError{nil, nil, nil, {Code: "x", Message: "y"}}).Draw(t, "failure")
 		inputs = append(inputs, m.output(st, Output{Op: end}))
 	}
@@ -170,29 +237,24 @@ func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 
 func (m *model) restart() {
 	m.lives++
+	m.held, m.seen = Held{}, NoState
 	m.env.Owner, m.env.Draining, m.env.Stopping = fmt.Sprint("life", m.lives), false, false
 }
 
 func TestDecideKeepsItsInvariantsUnderAnyInputsAndCrashes(t *testing.T) {
 	rules := Rules{MaxSteps: 6, ApprovalMillis: 60_000, LeaseMillis: 8_000, QueuedPrompts: 3}
 	rapid.Check(t, func(t *rapid.T) {
-		m := &model{entries: map[string][]byte{}, acked: map[string]int64{}, starts: map[string]int64{}}
+		m := &model{args: map[string]json.RawMessage{}, cut: map[int64]bool{}}
+		m.stored = stored{entries: map[string][]byte{}, acked: map[string]int64{}, starts: map[string]int64{}}
 		m.env = Env{Rules: rules, Now: 1_000_000, Shared: rapid.Bool().Draw(t, "shared")}
 		m.restart()
 		batch := func(t *rapid.T) {
-			work := m.work(t, m.state(t))
+			work := m.work(t, m.seen)
 			inputs := slices.Clone(work)
 			for range rapid.IntRange(0, 2).Draw(t, "commands") {
 				inputs = slices.Insert(inputs, rapid.IntRange(0, len(inputs)).Draw(t, "at"), m.command(t))
 			}
-			for _, answer := range m.commit(t, inputs...).Answers {
-				if answer.Seq != nil {
-					seq, before := m.acked[answer.RunID]
-					require.Equal(t, before, *answer.Duplicate)
-					require.True(t, !before || seq == *answer.Seq)
-					m.acked[answer.RunID] = *answer.Seq
-				}
-			}
+			m.send(t, inputs)
 			if len(work) > 0 && m.record.Outputs == m.outputs {
 				m.sent = append(m.sent, work...)
 			}
@@ -200,11 +262,27 @@ func TestDecideKeepsItsInvariantsUnderAnyInputsAndCrashes(t *testing.T) {
 		t.Repeat(map[string]func(*rapid.T){
 			"batch": batch, "batch again": batch, "and again": batch,
 			"old output comes again": func(t *rapid.T) {
+				m.commit(t) // which notices a failover
 				require.Equal(t, store.WriteNothing, m.commit(t, m.sent...).Write)
 			},
 			"the clock moves, either way": func(t *rapid.T) {
 				m.env.Now += rapid.Int64Range(-5_000, 40_000).Draw(t, "ms")
 				m.commit(t, Input{Action: Tick{}})
+			},
+			"another instance takes a command": func(t *rapid.T) {
+				if !m.env.Shared {
+					t.Skip()
+				}
+				owner, held, seen := m.env.Owner, m.held, m.seen
+				m.restart()
+				m.send(t, []Input{m.command(t)})
+				m.env.Owner, m.held, m.seen = owner, held, seen
+			},
+			"a failover loses commits": func(t *rapid.T) {
+				if !m.env.Shared || len(m.past) == 0 {
+					t.Skip()
+				}
+				m.loseCommits(t, rapid.IntRange(1, min(len(m.past), 6)).Draw(t, "lost"))
 			},
 			"crash": func(*rapid.T) { m.restart() },
 			"drain": func(*rapid.T) { m.env.Draining = true },

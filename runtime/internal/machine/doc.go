@@ -8,7 +8,8 @@
 //
 // The state is small, and stored with each change. Anything large or long-lived is an
 // entry. A decision that needs an entry which it was not given names it in Missing,
-// and is made again once the caller has looked it up.
+// and is made again once the caller has looked it up. An action that needs slow work,
+// such as compiling a schema, hands that to the caller as [Work], and is applied again after it.
 //
 // The package is pure. It has no clock, lock, context or randomness, and calls no
 // store: all that it knows of the world comes in [Env].

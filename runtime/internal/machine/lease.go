@@ -17,10 +17,47 @@ func (Tick) apply(*Decision) protocol.Answer { return ack() }
 type Release struct{}
 
 func (Release) apply(d *Decision) protocol.Answer {
-	if st := d.State; st.Lease.Owner == d.Owner {
-		st.Run.Stopped, st.Lease = st.Run.executing(), lease{}
+	if d.State.Lease.Owner == d.Owner {
+		d.giveUpLease()
 	}
 	return ack()
+}
+
+func (d *Decision) giveUpLease() {
+	d.edit()
+	st := d.State
+	st.Run.Stopped, st.Lease = st.Run.executing(), lease{}
+}
+
+// Held is what an instance remembers of its lease on a session. A shared store that fails over
+// may lose its last commits, and then shows a lease in this instance's name that has since
+// ended, or lacks outputs that the execution will not send again.
+type Held struct {
+	// Term is that of the lease which is being executed, and Outputs how many of them were committed.
+	Term, Outputs int64
+	// Unsure is the term of a lease whose commit got no reply. Nothing was begun under it.
+	Unsure int64
+}
+
+// HeldAfter gives what the instance holds once the decision is committed.
+func (d *Decision) HeldAfter() Held {
+	if d.State.Lease.Owner != d.Owner {
+		return Held{}
+	}
+	return Held{Term: d.State.Lease.Term, Outputs: d.Record.Outputs}
+}
+
+// Lost reports whether the stored session has a lease in the owner's name that it cannot go on with.
+func (h Held) Lost(owner string, st *State, record *store.Record) bool {
+	l := st.Lease
+	return l.Owner == owner && l.Term != h.Unsure && (l.Term != h.Term || record.Outputs < h.Outputs)
+}
+
+// checkLease has a run recovered whose commits were lost. The run is not to blame, so it counts as no crash.
+func (d *Decision) checkLease() {
+	if d.Shared && d.Held.Lost(d.Owner, d.State, &d.Record) {
+		d.giveUpLease()
+	}
 }
 
 // advance moves the session on as far as it goes without an agent: it starts the

@@ -9,8 +9,7 @@ import (
 )
 
 // maxChecks bounds how often a part of a value is held against a part of its schema.
-// Under a recursive union that number doubles with each level of the value, and
-// the committer, on which all sessions wait, does the work.
+// Under a recursive union that number doubles with each level of the value.
 const maxChecks = 10_000
 
 var errTooManyChecks = errors.New("it takes too long to check; send one that is smaller, or nests less")

@@ -9,12 +9,22 @@ import (
 type Basis struct {
 	Log                 store.LogID
 	Floor, Packed, Next int64
+	// The work rests on the events up to the one with this seq and time: the last, or the active run's first.
+	Seq, Time int64
 }
 
 // rewritten reports whether the blocks that were read may have changed. Each
-// rewrite raises Floor or Packed; appending does neither.
+// rewrite raises Floor or Packed; appending does neither. A shared store may also have
+// failed over, so there the event that the work rests on must be found again.
 func (b Basis) rewritten(d *Decision) bool {
-	return d.Record.Log != b.Log || d.State.Floor != b.Floor || d.State.Packed != b.Packed
+	if d.Record.Log != b.Log || d.State.Floor != b.Floor || d.State.Packed != b.Packed {
+		return true
+	}
+	if !d.Shared || d.Record.Next-1 == b.Seq && d.Record.Time == b.Time {
+		return false
+	}
+	var start StartEntry
+	return !d.get(StartName(b.Seq), &start) || start.Time != b.Time
 }
 
 // errOvertaken answers housekeeping whose session is no longer as it was read.

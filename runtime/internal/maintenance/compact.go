@@ -38,6 +38,9 @@ func (h *Housekeeper) Compact(ctx context.Context, offset int64) {
 			break
 		}
 		from := max(s.State.Packed, s.State.Floor)
+		if _, shared := h.opts.Store.(store.SharedStore); shared && s.State.Run != nil {
+			s.Next = max(from, s.State.Run.Seq) // see [machine.Basis]
+		}
 		events += s.Next - from
 		taken = append(taken, s)
 		spans = append(spans,

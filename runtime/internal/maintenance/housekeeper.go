@@ -87,7 +87,11 @@ func (h *Housekeeper) Work(ctx context.Context) {
 }
 
 func basisOf(s logread.Snapshot) machine.Basis {
-	return machine.Basis{Log: s.Log, Floor: s.State.Floor, Packed: s.State.Packed, Next: s.Next}
+	b := machine.Basis{Log: s.Log, Floor: s.State.Floor, Packed: s.State.Packed, Next: s.Next, Seq: s.Next - 1, Time: s.Time}
+	if r := s.State.Run; r != nil {
+		b.Seq, b.Time = r.Seq, r.Started
+	}
+	return b
 }
 
 // chore is an action that waits for the next flush.

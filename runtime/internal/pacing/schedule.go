@@ -40,7 +40,6 @@ type Schedule[S any] struct {
 
 	mu      sync.Mutex
 	urgent  []S
-	stale   []S
 	delayed []delayedSession[S]
 	// delayedUnits is the cost of all of delayed.
 	delayedUnits int
@@ -84,12 +83,6 @@ func (q *Schedule[S]) CommitNextTick(s *Slot[S]) {
 	}
 }
 
-// Refresh has the session's record read again.
-func (q *Schedule[S]) Refresh(s *Slot[S]) {
-	q.add(s, Stale, &q.stale)
-	q.notify()
-}
-
 func (q *Schedule[S]) add(s *Slot[S], lane Lane, list *[]S) (ticking bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -127,19 +120,17 @@ func (q *Schedule[S]) SetBudget(units float64) {
 
 // Batch holds the sessions whose time has come, by lane.
 type Batch[S any] struct {
-	Stale, Urgent, Delayed []S
+	Urgent, Delayed []S
 	// NextTick is the time to the next batch, or 0 if no session is still in line.
 	NextTick time.Duration
 }
 
 // Take gives the next batch. It reuses the slices of the last.
 func (q *Schedule[S]) Take(b *Batch[S]) {
-	clear(b.Stale)
 	clear(b.Urgent)
 	clear(b.Delayed)
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	b.Stale, q.stale = q.stale, b.Stale[:0]
 	b.Urgent, q.urgent = q.urgent, b.Urgent[:0]
 	b.Delayed = b.Delayed[:0]
 

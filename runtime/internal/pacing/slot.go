@@ -9,8 +9,6 @@ const (
 	Urgent Lane = iota
 	// Delayed sessions stand in the line, which moves at the budgeted rate.
 	Delayed
-	// Stale sessions have their record read again.
-	Stale
 	lanes
 )
 

@@ -72,7 +72,7 @@ func (j *Job) load(now int64) {
 
 func (j *Job) decide(env *machine.Env) {
 	j.Decision = machine.Decision{
-		Env: env, State: j.StoredState, Fresh: j.Fresh, Values: j.Values,
+		Env: env, State: j.StoredState, Held: j.Held, Fresh: j.Fresh, Values: j.Values,
 		Change: store.Change{Key: j.Key, Record: j.Stored, Blocks: j.Blocks[:0]},
 		Events: j.Events[:0],
 	}

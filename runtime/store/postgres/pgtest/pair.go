@@ -66,10 +66,10 @@ func (p *Pair) FailOver(t testing.TB) {
 	await(t, p.Standby.URL(), "SELECT pg_promote()")
 }
 
-// CancelWaits ends the waits of commits for the standby, which makes them visible. It waits until there is one.
-func (p *Pair) CancelWaits(t testing.TB) {
+// CancelWaits ends the waits of commits for the standby, which makes them visible. It reports whether there were any.
+func (p *Pair) CancelWaits(t testing.TB) bool {
 	t.Helper()
-	await(t, p.Primary.URL(), "SELECT count(pg_cancel_backend(pid)) > 0 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+	return Query(t, p.Primary.URL(), "SELECT count(pg_cancel_backend(pid)) FROM pg_stat_activity WHERE wait_event = 'SyncRep'") != "0"
 }
 
 // await repeats a query until it gives true.

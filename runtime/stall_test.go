@@ -1,0 +1,109 @@
+package runtime_test
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
+	. "github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/holdfast-gateway/holdfast/runtime/store/postgres/pgtest"
+	"github.com/stretchr/testify/require"
+)
+
+func TestACommandWhoseSchemaIsBeingCheckedHoldsUpOnlyItsOwnSession(t *testing.T) {
+	var duringCommit atomic.Pointer[func()]
+	agent, s := startPuppet(t, runtime.Config{Store: hooked{emptyStore(t), func(commit func() error) error {
+		if do := duringCommit.Swap(nil); do != nil {
+			(*do)()
+		}
+		return commit()
+	}}})
+	s.Prompt("r1", "go")
+	step := agent.next()
+	step.Ask(runtime.Question{Schema: json.RawMessage(`{"type":"number"}`)})
+	step.result <- nil
+	id := awaitApproval(s)
+
+	answers := make(chan string, 4)
+	submit := func(session, name string, command protocol.Command) {
+		s.Runtime.Submit(runtime.Command{Session: runtime.Key{Space: "test", ID: session}, User: "tester", Body: command},
+			func(a protocol.Answer) { answers <- name + " " + a.Type + a.Outcome })
+	}
+	duringCommit.Store(new(func() {
+		submit("other", "other", protocol.CancelCommand{})
+		submit("a", "number", protocol.ApproveCommand{ApprovalID: id, Approved: true, Value: json.RawMessage(`1`)})
+		submit("a", "no", protocol.ApproveCommand{ApprovalID: id})
+	}))
+	submit("a", "text", protocol.ApproveCommand{ApprovalID: id, Approved: true, Value: json.RawMessage(`"one"`)})
+	require.Equal(t, []string{"other ack", "text error", "number ackapproved", "no ackapproved"}, []string{<-answers, <-answers, <-answers, <-answers})
+}
+
+// stuck is a store whose first read of the session "stuck" hangs until it is released.
+type stuck struct {
+	runtime.Store
+	entered, release chan struct{}
+}
+
+func (s stuck) Records(ctx context.Context, keys []runtime.Key) ([]runtime.Record, error) {
+	if slices.ContainsFunc(keys, func(key runtime.Key) bool { return key.ID == "stuck" }) {
+		records, err := s.Store.Records(ctx, keys)
+		select {
+		case s.entered <- struct{}{}:
+			<-s.release
+		case <-s.release:
+		}
+		return records, err
+	}
+	return s.Store.Records(ctx, keys)
+}
+
+// asShared gives a store with the calls of wrapped, that is shared if store is.
+func asShared(wrapped, store runtime.Store) runtime.Store {
+	type watcher interface {
+		Watch(context.Context, func([]runtime.Key))
+		Changed(context.Context, []runtime.Key, []int64) ([]runtime.Key, error)
+	}
+	if shared, ok := store.(watcher); ok {
+		return struct {
+			runtime.Store
+			watcher
+		}{wrapped, shared}
+	}
+	return wrapped
+}
+
+func TestWhileOneReadHangsAllElseGoesOnAndItsLateAnswerTakesNothingBack(t *testing.T) {
+	t.Parallel()
+	for name, open := range map[string]func(*testing.T) runtime.Store{
+		"embedded":   func(t *testing.T) runtime.Store { return emptyStore(t) },
+		"PostgreSQL": func(t *testing.T) runtime.Store { return storeOn(t, pgtest.URL(t)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			store := open(t)
+			hanging := stuck{store, make(chan struct{}), make(chan struct{})}
+			s := startStory(t, asShared(hanging, store), 0).named("stuck")
+			release := sync.OnceFunc(func() { close(hanging.release) })
+			defer release()
+			resumed := make(chan *reading, 1)
+			go func() { resumed <- s.resume(protocol.Frame{}) }()
+			<-hanging.entered
+
+			s.named("other").tell("r1", "say 3")
+			require.Len(t, All(decodeLines(t, s.named("other").replay()), protocol.MessageDelta), 3)
+			require.Empty(t, s.named("new").replay())
+			s.Prompt("r1", "hang")
+			release()
+			r := (<-resumed).finish()
+			require.Empty(t, r.resets)
+			require.Contains(t, r.events, protocol.RunStarted)
+			require.True(t, *s.Do(cancelFrame("r1")).Cancelled)
+			require.Empty(t, All(s.Until(Ended("r1")), protocol.RunRecovered))
+		})
+	}
+}
