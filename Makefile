@@ -7,19 +7,25 @@ GO_BUILD  := CGO_ENABLED=0 go build
 MODULES   := clientjs/node_modules/.package-lock.json
 # The end-to-end tests that run a second time, against a server with the race detector.
 RACE_E2E  := Flap|Readers|Resume|Socket|SIGTERM|Silent|Postgres|Stalled|Limit
+# The last commit that wrote format 1. The tests of the upgrade run its binary.
+FORMAT1   := ac8e117
 
-.PHONY: build test test-long test-live test-install lint bench client dist tools clean
+.PHONY: build test test-quick test-long test-live test-install lint bench client dist tools clean
 
 build:
 	$(GO_BUILD) -o bin/holdfast ./cmd/holdfast
 
-test: tools $(MODULES) build
+test: tools $(MODULES) build bin/holdfast-format1
 	go test -race $$(go list ./... | grep -v /cmd/e2e)
 	go test -race -count=1 -parallel=4 ./cmd/e2e
 	go build -race -o bin/holdfast-race ./cmd/holdfast
 	GORACE='halt_on_error=1 atexit_sleep_ms=0' HOLDFAST_TEST_BINARY=$(CURDIR)/bin/holdfast-race \
 		go test -race -count=1 -parallel=4 -run '$(RACE_E2E)' ./cmd/e2e
 	cd clientjs && npm test
+
+# The in-process tests: no race detector, no built binary, no PostgreSQL and no Node.
+test-quick:
+	CGO_ENABLED=0 go test -short $$(go list ./... | grep -v -e /cmd/e2e -e /store/postgres)
 
 # The seeded tests at their full length.
 test-long: export HOLDFAST_TEST_LONG := 1
@@ -62,6 +68,12 @@ tools:
 
 $(MODULES): clientjs/package-lock.json
 	cd clientjs && npm ci --no-audit --no-fund --loglevel=error
+
+bin/holdfast-format1:
+	rm -rf $@.src && mkdir -p $@.src
+	git archive --output=$@.src/source.tar $(FORMAT1) && tar -C $@.src -xf $@.src/source.tar
+	$(GO_BUILD) -C $@.src -buildvcs=false -o $(CURDIR)/$@ ./cmd/holdfast
+	rm -r $@.src
 
 bin/golangci-lint:
 	GOBIN=$(CURDIR)/bin go install $(GOLANGCI)

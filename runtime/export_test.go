@@ -266,7 +266,7 @@ func TestABrokenExportIsRefusedWithItsLineAndLeavesNoHalfSession(t *testing.T) {
 	refuse(lines[0]+strings.Join(lines[second:], ""), len(lines)-second+1, "missing")
 	refuse(export+"more", len(lines)+1, "after the end")
 	for _, edit := range [][3]string{
-		{`"format":1`, `"format":2,"new":1`, "format 2.*upgrade"},
+		{`"format":2`, `"format":3,"new":1`, "format 3.*upgrade"},
 		{`{"holdfast":"export"`, "\x1f\x8b\x08", "unpack it"},
 		{`"space":"test"`, `"space":""`, "no space"},
 		{`"sessionId":"a"`, `"sessionId":"a/b"`, "sessionId must be"},

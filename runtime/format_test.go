@@ -15,9 +15,18 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// testdata/format1 holds a store as a crash would leave it, and its export. Every
-// later version must go on from both, so neither is ever written again.
-const format1 = "testdata/format1"
+// eachSample runs a test on the sample of each format: a store as a crash would leave it, and its
+// export. Every later version must go on from both, so a released sample is never written again.
+func eachSample(t *testing.T, test func(t *testing.T, store, export string)) {
+	for format := 1; format <= runtime.Format; format++ {
+		t.Run(fmt.Sprint("format ", format), func(t *testing.T) {
+			dir := fmt.Sprint("testdata/format", format)
+			export, err := os.ReadFile(filepath.Join(dir, "export.jsonl"))
+			require.NoError(t, err)
+			inFakeTime(t, func(t *testing.T) { test(t, filepath.Join(dir, "store"), string(export)) })
+		})
+	}
+}
 
 // With HOLDFAST_WRITE_FORMAT=1, this writes the sample of a format that has none yet.
 func TestThisFormatHasASample(t *testing.T) {
@@ -46,15 +55,8 @@ func TestThisFormatHasASample(t *testing.T) {
 	})
 }
 
-func format1Export(t *testing.T) string {
-	export, err := os.ReadFile(filepath.Join(format1, "export.jsonl"))
-	require.NoError(t, err)
-	return string(export)
-}
-
-// carryOnFormat1 goes on with the sample's idle session.
-func carryOnFormat1(t *testing.T, s story) {
-	export := format1Export(t)
+// carryOn goes on with the sample's idle session.
+func carryOn(t *testing.T, s story, export string) {
 	r := s.resume(protocol.Frame{}).finish()
 	require.Equal(t, eventsIn(export, "a"), r.events)
 	require.Equal(t, protocol.ResetTrimmed, r.resets[0].Reason)
@@ -75,12 +77,12 @@ func carryOnFormat1(t *testing.T, s story) {
 	require.Equal(t, log, s.replay())
 }
 
-func TestAStoreOfFormat1OpensAndItsSessionsGoOn(t *testing.T) {
-	inFakeTime(t, func(t *testing.T) {
+func TestAStoreOfEachFormatOpensAndItsSessionsGoOn(t *testing.T) {
+	eachSample(t, func(t *testing.T, store, export string) {
 		dir := t.TempDir()
-		require.NoError(t, os.CopyFS(dir, os.DirFS(filepath.Join(format1, "store"))))
+		require.NoError(t, os.CopyFS(dir, os.DirFS(store)))
 		s := startStory(t, storeAt(t, dir, embedded.Options{}), 0)
-		carryOnFormat1(t, s)
+		carryOn(t, s, export)
 
 		running, waiting := s.named("running"), s.named("waiting")
 		running.Until(runtimetest.Is(protocol.RunRecovered))
@@ -92,12 +94,12 @@ func TestAStoreOfFormat1OpensAndItsSessionsGoOn(t *testing.T) {
 	})
 }
 
-func TestAnExportOfFormat1ImportsAndItsSessionsGoOn(t *testing.T) {
-	inFakeTime(t, func(t *testing.T) {
-		store, export := emptyStore(t), format1Export(t)
+func TestAnExportOfEachFormatImportsAndItsSessionsGoOn(t *testing.T) {
+	eachSample(t, func(t *testing.T, _, export string) {
+		store := emptyStore(t)
 		importAll(t, store, export)
 		s := startStory(t, store, 0)
-		carryOnFormat1(t, s)
+		carryOn(t, s, export)
 		require.Equal(t, eventsIn(export, "running"), s.named("running").replay())
 		s.named("waiting").tell("next", "recall")
 		require.Contains(t, s.named("waiting").replay(), `\"asked\"`)

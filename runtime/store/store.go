@@ -6,10 +6,6 @@ import (
 	"math"
 )
 
-// Format is the version of everything that is stored or exported. A store
-// records it, and refuses to open data of a newer one.
-const Format = 1
-
 // Key names a session. Space is any string, NUL bytes and all. The empty space
 // belongs to no user; the runtime stages imports there.
 type Key struct {
@@ -153,7 +149,7 @@ type Store interface {
 	// Snapshot calls read with a view of the store that later commits do not
 	// change. That Reader serves one call at a time.
 	Snapshot(ctx context.Context, read func(Reader) error) error
-	// Ping fails if the store cannot be reached.
+	// Ping fails if the store cannot be reached, or with [ErrFormat].
 	Ping(ctx context.Context) error
 	// Close releases the store, once no other call is in progress.
 	Close() error

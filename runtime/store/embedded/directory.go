@@ -17,7 +17,8 @@ import (
 )
 
 // The format stands in a file of its own, so that it is checked before Pebble
-// touches anything. It is named markFile until the database beside it is whole.
+// touches anything. It is named markFile until the database beside it is whole,
+// and has that format.
 const (
 	formatFile = "FORMAT"
 	markFile   = "FORMAT.new"
@@ -45,7 +46,8 @@ func (d directory) inspect(mustExist bool) (fresh bool, err error) {
 	}
 	switch {
 	case slices.Contains(names, formatFile):
-		return false, d.checkFormat()
+		_, err := d.readFormat()
+		return false, err
 	case mustExist:
 		return false, fmt.Errorf("there is no store in %s; name its directory with --store", d.path)
 	case slices.Contains(names, markFile):
@@ -59,18 +61,35 @@ func (d directory) inspect(mustExist bool) (fresh bool, err error) {
 	return true, nil
 }
 
-func (d directory) checkFormat() error {
+// readFormat gives the format of a store, or an error if this version cannot read it.
+func (d directory) readFormat() (format int, err error) {
 	f, err := d.fs.Open(d.fs.PathJoin(d.path, formatFile))
 	if err != nil {
-		return d.explain(err)
+		return 0, d.explain(err)
 	}
 	defer func() { _ = f.Close() }()
-	var format int
 	if _, err := fmt.Fscanf(io.LimitReader(f, 100), formatLine, &format); err != nil || format < 1 {
-		return fmt.Errorf("store %s: %w: its %s file names no format; restore a backup", d.path, store.ErrDamaged, formatFile)
+		return 0, fmt.Errorf("store %s: %w: its %s file names no format; restore a backup", d.path, store.ErrDamaged, formatFile)
 	}
 	if format > store.Format {
-		return fmt.Errorf("store %s has format %d, and this version reads up to %d; upgrade holdfast", d.path, format, store.Format)
+		return 0, fmt.Errorf("store %s has format %d, and this version reads up to %d; upgrade holdfast", d.path, format, store.Format)
+	}
+	return format, nil
+}
+
+// upgrade raises the format of a store that is locked, before anything is written to it. The one
+// change is a rename, so a power cut leaves the old format or the new. A format that needs more
+// must do that here first, in a way that is safe to repeat and that the old version can live with.
+func (d directory) upgrade() error {
+	format, err := d.readFormat()
+	if err != nil || format == store.Format {
+		return err
+	}
+	if err = d.mark(); err == nil {
+		err = d.finish()
+	}
+	if err != nil {
+		return d.explain(err)
 	}
 	return nil
 }
@@ -127,7 +146,7 @@ func (d directory) restrict(path string, mode fs.FileMode) error {
 	return os.Chmod(path, mode)
 }
 
-// mark says that a store is being created here.
+// mark says that a store of this format is being made here.
 func (d directory) mark() error {
 	name := d.fs.PathJoin(d.path, markFile)
 	f, err := d.fs.Create(name, vfs.WriteCategoryUnspecified)
@@ -138,8 +157,8 @@ func (d directory) mark() error {
 	return errors.Join(err, d.restrict(name, 0o600), f.Sync(), f.Close(), d.sync(d.path))
 }
 
-// seal says that the store is whole.
-func (d directory) seal() error {
+// finish says that the store is whole.
+func (d directory) finish() error {
 	if err := d.fs.Rename(d.fs.PathJoin(d.path, markFile), d.fs.PathJoin(d.path, formatFile)); err != nil {
 		return err
 	}

@@ -77,7 +77,7 @@ func TestAStoreOfAnotherFormatIsRefusedUntouched(t *testing.T) {
 	_ = open(t, dir, embedded.Options{}).Close()
 	before := must(filepath.Glob(filepath.Join(dir, "*")))
 	for content, want := range map[string]string{
-		"holdfast store format 2\n": "has format 2, and this version reads up to 1; upgrade",
+		"holdfast store format 3\n": "has format 3, and this version reads up to 2; upgrade",
 		"":                          "names no format",
 	} {
 		write(t, filepath.Join(dir, "FORMAT"), content)

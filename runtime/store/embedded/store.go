@@ -61,8 +61,8 @@ func OpenMemory() (*Store, error) {
 	return Open("memory", Options{FS: vfs.NewMem()})
 }
 
-// Open opens the store in dir, and creates it if dir is missing or empty. Only
-// the owner can read the directory afterwards. Each error is one line.
+// Open opens the store in dir, and creates it if dir is missing or empty. It raises
+// an older format. Only the owner can read the directory afterwards. Each error is one line.
 func Open(dir string, opts Options) (*Store, error) {
 	s := &Store{opts: opts, dir: directory{fs: cmp.Or(opts.FS, vfs.Default), path: dir, native: opts.FS == nil}}
 	fresh, err := s.dir.inspect(opts.ReadOnly)
@@ -82,12 +82,16 @@ func Open(dir string, opts Options) (*Store, error) {
 	s.writer.batch = s.db.NewBatch(pebble.WithMaxRetainedSizeBytes(retainedBatchBytes))
 	s.views.publish(s, noTimes())
 	if fresh {
-		if err := s.dir.seal(); err != nil {
+		if err := s.dir.finish(); err != nil {
 			_ = s.Close()
 			return nil, s.dir.explain(err)
 		}
 	}
 	if !opts.ReadOnly {
+		if err := s.dir.upgrade(); err != nil {
+			_ = s.Close()
+			return nil, err
+		}
 		s.sweeper.start(s)
 	}
 	return s, nil
@@ -181,7 +185,7 @@ func (s *Store) Checkpoint(dir string) error {
 		err = target.mark()
 	}
 	if err == nil {
-		err = target.seal()
+		err = target.finish()
 	}
 	if err != nil {
 		_ = s.dir.fs.RemoveAll(dir)

@@ -46,8 +46,8 @@ func (s *Store) prepare(ctx context.Context, conn *pgx.Conn) error {
 			return err
 		case format > store.Format:
 			return advice(fmt.Sprintf("has format %d, and this version reads up to %d; upgrade holdfast", format, store.Format))
-		case s.opts.ReadOnly && format < store.Format:
-			return advice("holds no sessions of this format; check the database's name, or run holdfast serve on it first")
+		case s.opts.ReadOnly && format == 0:
+			return advice("holds no sessions; check the database's name, or run holdfast serve on it first")
 		case s.opts.ReadOnly:
 			return nil
 		case readOnly:
@@ -60,17 +60,36 @@ func (s *Store) prepare(ctx context.Context, conn *pgx.Conn) error {
 				return err
 			}
 		}
-		for format++; format <= store.Format; format++ {
-			script, err := migrations.ReadFile(fmt.Sprintf("migrations/%d.sql", format))
-			if err != nil {
-				return err
-			}
-			if _, err := tx.Exec(ctx, fmt.Sprintf("%s; UPDATE holdfast.format SET version = %d", script, format)); err != nil {
+		for next := format + 1; next <= store.Format; next++ {
+			if err := migrate(ctx, tx, next); err != nil {
 				return err
 			}
 		}
 		return checkRights(ctx, tx)
 	})
+}
+
+// migrate makes a format from the one before. It waits for the Updates in progress and holds
+// back new ones, so each Update sees one format from its start to its commit.
+func migrate(ctx context.Context, tx pgx.Tx, format int) error {
+	script, err := migrations.ReadFile(fmt.Sprintf("migrations/%d.sql", format))
+	if err != nil {
+		return err
+	}
+	_, err = tx.Exec(ctx, fmt.Sprintf(`
+		SET LOCAL lock_timeout = '30s';
+		SELECT pg_advisory_xact_lock(%d, %d);
+		%s;
+		UPDATE holdfast.format SET version = %d`, lockClass, lockUpdating, script, format))
+	return err
+}
+
+// checkFormat fails unless this version may write to a store of that format.
+func checkFormat(format int) error {
+	if format != store.Format {
+		return fmt.Errorf("%w (it has %d, not %d)", store.ErrFormat, format, store.Format)
+	}
+	return nil
 }
 
 // readFormat gives 0 for a database without a store. It asks the catalog's
@@ -96,7 +115,7 @@ func checkRights(ctx context.Context, tx pgx.Tx) error {
 				unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) verb
 			WHERE NOT has_table_privilege(name, verb) GROUP BY name
 			UNION ALL
-			SELECT 'holdfast.terms', 'USAGE' WHERE NOT has_sequence_privilege('holdfast.terms', 'USAGE')
+			SELECT 'holdfast.term_counter', 'USAGE' WHERE NOT has_sequence_privilege('holdfast.term_counter', 'USAGE')
 		) m`).Scan(&missing)
 	if err == nil && missing != nil {
 		return advice("cannot be written by this user; grant it " + *missing)

@@ -74,8 +74,8 @@ func TestOpen(t *testing.T) {
 		open(t, database, postgres.Options{})
 		pgtest.Query(t, database, "GRANT USAGE ON SCHEMA holdfast TO "+role+"; GRANT SELECT ON ALL TABLES IN SCHEMA holdfast TO "+role)
 		checkNext(t, open(t, limited, postgres.Options{ReadOnly: true}), "a", 0)
-		checkRefusal(t, limited, postgres.Options{}, "USAGE on holdfast.terms")
-		pgtest.Query(t, database, "GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA holdfast TO "+role+"; GRANT USAGE ON holdfast.terms TO "+role)
+		checkRefusal(t, limited, postgres.Options{}, "USAGE on holdfast.term_counter")
+		pgtest.Query(t, database, "GRANT INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA holdfast TO "+role+"; GRANT USAGE ON holdfast.term_counter TO "+role)
 		mustAdd(t, open(t, limited, postgres.Options{}), "with grants")
 	})
 
@@ -95,13 +95,13 @@ func TestOpen(t *testing.T) {
 		instances.Wait()
 		got := pgtest.Query(t, database, `SELECT (SELECT string_agg(version::text, ' ') FROM holdfast.format) || ' ' || string_agg(DISTINCT nspname, ' ')
 			FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname !~ '^(pg_|information_schema)'`)
-		if got != "1 holdfast" {
+		if got != "2 holdfast" {
 			t.Errorf("formats and schemas: %s", got)
 		}
 
-		pgtest.Query(t, database, "UPDATE holdfast.format SET version = 2")
-		checkRefusal(t, database, postgres.Options{}, "has format 2, and this version reads up to 1; upgrade")
-		checkRefusal(t, database, postgres.Options{ReadOnly: true}, "has format 2")
+		pgtest.Query(t, database, "UPDATE holdfast.format SET version = 3")
+		checkRefusal(t, database, postgres.Options{}, "has format 3, and this version reads up to 2; upgrade")
+		checkRefusal(t, database, postgres.Options{ReadOnly: true}, "has format 3")
 	})
 
 	t.Run("a database that is marked as a copy interrupts its runs", func(t *testing.T) {

@@ -169,6 +169,8 @@ func explain(config *pgxpool.Config, err error) error {
 		remedy = "create the database, or correct its name in the URL"
 	case "42501":
 		remedy = "grant this user CREATE on the database, or make it the owner of the schema holdfast and all in it"
+	case "55P03":
+		remedy = "the migration waited for another client's transaction, so stop the other instances and any dump, and start again"
 	case "42P07":
 		remedy = "the schema holdfast holds something else, so use another database"
 	}
@@ -187,7 +189,14 @@ func failure(doing string, err error) error {
 }
 
 // Ping implements [store.Store].
-func (s *Store) Ping(ctx context.Context) error { return failure("ping", s.reads.Ping(ctx)) }
+func (s *Store) Ping(ctx context.Context) error {
+	var format int
+	err := s.reads.QueryRow(ctx, `SELECT version FROM holdfast.format`).Scan(&format)
+	if err != nil || s.opts.ReadOnly {
+		return failure("ping", err)
+	}
+	return checkFormat(format)
+}
 
 // Snapshot implements [store.Store]. While it runs, the database cannot vacuum.
 func (s *Store) Snapshot(ctx context.Context, read func(store.Reader) error) error {

@@ -140,8 +140,16 @@ func (tx *transaction) lockNew(ctx context.Context, changes []*store.Change) err
 	return tx.conn.SendBatch(ctx, &b).Close()
 }
 
+// queueClock reads the time and a term. It also checks the format, which no migration
+// can change while the transaction shares lockUpdating.
 func (tx *transaction) queueClock(b *pgx.Batch) {
-	b.Queue(`SELECT ` + clock + `, nextval('holdfast.terms')`).QueryRow(func(row pgx.Row) error { return row.Scan(&tx.now, &tx.term) })
+	b.Queue(`SELECT ` + clock + `, nextval('holdfast.term_counter'), version FROM holdfast.format`).QueryRow(func(row pgx.Row) error {
+		var format int
+		if err := row.Scan(&tx.now, &tx.term, &format); err != nil {
+			return err
+		}
+		return checkFormat(format)
+	})
 }
 
 // evict ends the Updates of instances that have gone silent. PostgreSQL's own
