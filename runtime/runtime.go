@@ -110,12 +110,15 @@ func (rt *Runtime) AgentName() string { return rt.cfg.AgentName }
 // Limits are [Config].Limits, with their defaults.
 func (rt *Runtime) Limits() protocol.Limits { return rt.cfg.Limits }
 
-// Ready fails while the runtime drains, or cannot reach its store.
+// Ready fails while the runtime drains, cannot reach its store, or finds
+// that a newer version has migrated it.
 func (rt *Runtime) Ready(ctx context.Context) error {
 	if rt.draining.Load() {
 		return errors.New("the server is draining")
 	}
-	if err := rt.cfg.Store.Ping(ctx); err != nil {
+	if err := rt.cfg.Store.Ping(ctx); errors.Is(err, store.ErrFormat) {
+		return store.ErrFormat
+	} else if err != nil {
 		return errors.New("the store cannot be reached")
 	}
 	return nil
