@@ -17,6 +17,11 @@ type Agent interface {
 	Step(ctx context.Context, turn *Turn) error
 }
 
+// ToolChecker is an [Agent] that cannot use every tool. [Start] fails with its error.
+type ToolChecker interface {
+	CheckTools(tools []Tool) error
+}
+
 // AgentFunc makes an [Agent] of a function.
 type AgentFunc func(ctx context.Context, turn *Turn) error
 

@@ -62,6 +62,11 @@ func Start(cfg Config) (*Runtime, error) {
 		}
 		names[tool.Name] = true
 	}
+	if checker, ok := cfg.Agent.(ToolChecker); ok {
+		if err := checker.CheckTools(cfg.tools()); err != nil {
+			return nil, err
+		}
+	}
 	rt := &Runtime{
 		cfg: cfg.WithDefaults(), id: rand.Text()[:12],
 		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),

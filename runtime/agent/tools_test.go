@@ -31,7 +31,9 @@ func TestAToolThatAProviderCannotTakeIsNamedAndFailsNoPrompt(t *testing.T) {
 			tools = append(tools, runtime.Tool{Name: fmt.Sprint("t", i), Run: w.echo})
 		}
 		tools[126].Schema = []byte(`{"type":"object","properties":{"$filter":{}}}`)
-		err := w.cfg.Agent.(interface{ CheckTools([]runtime.Tool) error }).CheckTools(append(tools, w.cfg.Tools...))
+		cfg := w.cfg
+		cfg.Tools = append(tools, w.cfg.Tools...)
+		_, err := runtime.Start(cfg)
 		contains(t, fmt.Sprint(err), map[bool]string{true: `"t126": its argument "$filter"`, false: `"guarded": a request holds at most 128`}[a.name == "anthropic"])
 
 		started := false
