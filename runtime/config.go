@@ -37,6 +37,12 @@ type Config struct {
 	// an approval's answer that would set one more going is refused, and any other run
 	// waits for a place. The defaults are 50,000 and 50. See also [Runtime.Exempt].
 	MaxRuns, MaxRunsPerUser int
+	// MaxValueBytes bounds one call's arguments, custom event, plan, question or piece of private
+	// data, and twice as much all that one step asks for. The default is 4 MiB.
+	MaxValueBytes int
+	// MaxRunTextBytes bounds a run's text and reasoning, and MaxRunDataBytes all else that
+	// its agent and its tools put out. The defaults are 16 and 64 MiB.
+	MaxRunTextBytes, MaxRunDataBytes int
 	// Retention removes runs that ended this long ago. The default keeps all.
 	Retention time.Duration
 	// Lease is how long a silent instance keeps its runs in a [SharedStore]. The default is 8 seconds.
@@ -57,6 +63,9 @@ func (c Config) WithDefaults() Config {
 	c.ApprovalTimeout = cmp.Or(c.ApprovalTimeout, 24*time.Hour)
 	c.MaxRuns = cmp.Or(c.MaxRuns, 50_000)
 	c.MaxRunsPerUser = cmp.Or(c.MaxRunsPerUser, 50)
+	c.MaxValueBytes = cmp.Or(c.MaxValueBytes, 4<<20)
+	c.MaxRunTextBytes = cmp.Or(c.MaxRunTextBytes, 16<<20)
+	c.MaxRunDataBytes = cmp.Or(c.MaxRunDataBytes, 64<<20)
 	c.Lease = cmp.Or(c.Lease, 8*time.Second)
 	l, d := &c.Limits, protocol.DefaultLimits()
 	l.PromptBytes = cmp.Or(l.PromptBytes, d.PromptBytes)
@@ -85,7 +94,7 @@ func (c *Config) tools() []Tool {
 // rules gives what the state machine must know of c.
 func (c *Config) rules() machine.Rules {
 	return machine.Rules{
-		QueuedPrompts: c.Limits.QueuedPrompts, MaxSteps: c.MaxSteps,
+		QueuedPrompts: c.Limits.QueuedPrompts, MaxSteps: c.MaxSteps, RunTextBytes: c.MaxRunTextBytes, RunDataBytes: c.MaxRunDataBytes,
 		ApprovalMillis: c.ApprovalTimeout.Milliseconds(), LeaseMillis: c.Lease.Milliseconds(), RetentionMillis: c.Retention.Milliseconds(),
 	}
 }

@@ -3,7 +3,6 @@ package runtime
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"unicode/utf8"
 
@@ -43,34 +42,44 @@ func (s *Speaker) EndMessage() {
 
 // Plan logs the whole of the current plan.
 func (s *Speaker) Plan(steps ...protocol.PlanStep) {
-	s.emit(machine.Note{EventType: protocol.PlanUpdated, Data: protocol.Data{Steps: append([]protocol.PlanStep{}, steps...)}})
+	s.note("a plan", machine.Note{EventType: protocol.PlanUpdated, Data: protocol.Data{Steps: append([]protocol.PlanStep{}, steps...)}})
 }
 
 // Custom logs value, encoded as JSON, for a node of the application's own.
 func (s *Speaker) Custom(name string, value any) {
 	raw, err := encodeValue(value)
 	if err != nil || name == "" {
-		s.turn.fail(fmt.Errorf("custom event %.100q needs a name and a value that JSON can hold", name))
+		s.turn.fail(machine.CodeAgentError, "custom event %.100q needs a name and a value that JSON can hold", name)
 		return
 	}
-	s.emit(machine.Note{EventType: protocol.Custom, Data: protocol.Data{Name: name, Value: raw}})
+	s.note("a custom event", machine.Note{EventType: protocol.Custom, Data: protocol.Data{Name: name, Value: raw}})
 }
 
 // ReportCall logs a call of a tool that the agent, or its upstream, runs itself.
 // ref names it to [Speaker.ReportResult], in this step or a later one of the run.
 // A call with no result at the run's end gets the status "unknown".
 func (s *Speaker) ReportCall(ref string, req CallRequest) {
+	if !s.turn.fits("a call's arguments", len(req.Args)) {
+		return
+	}
+	req.Name = clip(req.Name, nameBytes)
 	req.Args, _ = objectArgs(req.Args)
 	req.Private = s.turn.checked("a call's private data", req.Private)
-	s.emit(machine.ReportCall{Ref: ref, CallRequest: req})
+	s.emit(machine.ReportCall{Ref: shortRef(ref), CallRequest: req})
 }
 
 // ReportResult logs what came of a reported call, as [Tool].Run would return it.
 // An unknown ref is ignored.
 func (s *Speaker) ReportResult(ref string, value any, err error) {
 	result := resultOf(value, err, s.turn.exec.rt.cfg.Limits.ToolOutputBytes)
-	result.Ref = ref
+	result.Ref = shortRef(ref)
 	s.emit(result)
+}
+
+func (s *Speaker) note(what string, note machine.Note) {
+	if s.turn.fits(what, note.Bytes()) {
+		s.emit(note)
+	}
 }
 
 func (s *Speaker) emit(op any) {

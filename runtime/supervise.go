@@ -72,10 +72,15 @@ func (e *execution) takeStep(view logread.View) {
 	})
 }
 
-// wellFormed fills in what a RunError lacks. It is supervised, since unwrapping runs the error's own code.
+// wellFormed fills in what a RunError lacks, and cuts what is too long.
+// It is supervised, since unwrapping runs the error's own code.
 func wellFormed(err error) error {
 	if known, ok := errors.AsType[*RunError](err); ok {
-		return &RunError{Code: cmp.Or(known.Code, machine.CodeAgentError), Message: cmp.Or(known.Message, "the agent failed"), Reason: known.Reason}
+		return &RunError{
+			Code:    clip(cmp.Or(known.Code, machine.CodeAgentError), nameBytes),
+			Message: clip(cmp.Or(known.Message, "the agent failed"), messageBytes),
+			Reason:  clip(known.Reason, nameBytes),
+		}
 	}
 	return err
 }
@@ -96,13 +101,7 @@ func (e *execution) endStep(t *Turn, op Operation, err error) {
 			e.logError(op).Err(err).Msg("the agent failed")
 		}
 	}
-	e.session.mu.Lock()
-	defer e.session.mu.Unlock()
-	t.over = true
-	e.session.room.Broadcast()
-	if !e.over {
-		e.submitLocked(machine.Output{Op: end}, nil)
-	}
+	t.finish(end)
 }
 
 func (e *execution) runTool(view logread.View, c machine.OpenCall) {

@@ -3,13 +3,11 @@ package runtime
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
@@ -21,6 +19,7 @@ import (
 // the agent is far ahead of the disk. Once the step is over they do nothing.
 // Invalid JSON given to any of them fails the run. JSON may nest 1,000 deep: a deeper
 // result or custom value is logged as a string of its start, and other JSON counts as invalid.
+// Output past one of the bounds in [Config] fails the run with the code "output_limit".
 type Turn struct {
 	Speaker
 	RunInfo
@@ -51,6 +50,11 @@ func (t *Turn) History(ctx context.Context) iter.Seq2[Exchange, error] {
 func (t *Turn) Call(req CallRequest) {
 	call := machine.PlannedCall{CallRequest: req}
 	call.Private = t.checked("a call's private data", req.Private)
+	limit := t.exec.rt.cfg.MaxValueBytes
+	tooLarge := len(req.Args) > limit
+	if tooLarge {
+		req.Args = nil
+	}
 	var object bool
 	call.Args, object = objectArgs(req.Args)
 	if machine.TooDeep(call.Args) {
@@ -59,7 +63,9 @@ func (t *Turn) Call(req CallRequest) {
 	i := slices.IndexFunc(t.Tools, func(tool Tool) bool { return tool.Name == req.Name })
 	switch {
 	case i < 0:
-		call.Refusal = fmt.Sprintf("There is no tool named %.100q.", req.Name)
+		call.Name, call.Refusal = clip(req.Name, nameBytes), fmt.Sprintf("There is no tool named %.100q.", req.Name)
+	case tooLarge:
+		call.Refusal = fmt.Sprintf("The tool did not run: its arguments were over the limit of %d bytes.", limit)
 	case !object:
 		call.Refusal = "The tool did not run: its arguments were cut short, nested too deep, or were not a JSON object."
 	default:
@@ -68,22 +74,27 @@ func (t *Turn) Call(req CallRequest) {
 	if call.Name == "" {
 		call.Name = "unnamed"
 	}
-	t.set(func(end *machine.EndStep) { end.Calls = append(end.Calls, call) })
+	t.request(len(call.Args)+len(call.Private), func(end *machine.EndStep) { end.Calls = append(end.Calls, call) })
 }
 
 // Ask puts a question to the user when the step returns nil. The next step finds
 // the answer in the Approvals of the history's last assistant message.
 func (t *Turn) Ask(q Question) {
 	q.Schema, q.Private = t.checked("a question's schema", q.Schema), t.checked("a question's private data", q.Private)
+	q.Ref = shortRef(q.Ref)
+	size := machine.EscapedLen(q.Prompt) + len(q.Schema)
+	if !t.fits("a question", size) {
+		return
+	}
 	if q.Private == nil {
 		q.Private = json.RawMessage("null") // the entry is what marks a question in history
 	}
 	if q.Schema != nil {
 		if err := machine.CheckSchema(q.Schema); err != nil {
-			t.fail(fmt.Errorf("a question's schema: %w", err))
+			t.fail(machine.CodeAgentError, "a question's schema: %v", err)
 		}
 	}
-	t.set(func(end *machine.EndStep) { end.Questions = append(end.Questions, q) })
+	t.request(size+len(q.Private), func(end *machine.EndStep) { end.Questions = append(end.Questions, q) })
 }
 
 // Keep stores JSON that users never see, such as signed thinking blocks, with the
@@ -94,7 +105,9 @@ func (t *Turn) Keep(private json.RawMessage) {
 }
 
 // Finish gives the model's finish reason, which run.completed carries if this is the last step.
-func (t *Turn) Finish(reason string) { t.set(func(end *machine.EndStep) { end.FinishReason = reason }) }
+func (t *Turn) Finish(reason string) {
+	t.set(func(end *machine.EndStep) { end.FinishReason = clip(reason, nameBytes) })
+}
 
 // KeepOpen lets the next step go on with this step's message, after the tools.
 // A crash in that step supersedes all of the message.
@@ -103,7 +116,7 @@ func (t *Turn) KeepOpen() { t.set(func(end *machine.EndStep) { end.KeepOpen = tr
 // Retry takes back the step so far, before another attempt: the open message and
 // sub-agents are superseded, and what was given to Call, Ask and Keep is forgotten.
 func (t *Turn) Retry() {
-	t.set(func(end *machine.EndStep) { *end = machine.EndStep{Failure: end.Failure} })
+	t.set(func(end *machine.EndStep) { *end = machine.EndStep{} })
 	t.endCharacters(true)
 	t.emit(machine.RetryStep{})
 }
@@ -111,7 +124,7 @@ func (t *Turn) Retry() {
 // Retrying tells users that the step waits, and will make that attempt, counted from 1,
 // at that time. code says why the last one failed, as in a [RunError].
 func (t *Turn) Retrying(attempt int, code string, at time.Time) {
-	t.emit(machine.Note{EventType: protocol.RunRetrying, Data: protocol.Data{Attempt: attempt, Code: code, RetryAt: at.UnixMilli()}})
+	t.emit(machine.Note{EventType: protocol.RunRetrying, Data: protocol.Data{Attempt: attempt, Code: clip(code, nameBytes), RetryAt: at.UnixMilli()}})
 }
 
 // Unrepeatable marks the step as unsafe to take twice, and returns once that is
@@ -126,11 +139,14 @@ func (t *Turn) Unrepeatable(ctx context.Context) error {
 // logged for it: the one given to [Turn.Usage], or else, after a cancel, a failure,
 // a retry or a crash, an estimate from inputTokens and the text streamed since.
 func (t *Turn) StartUsage(model string, inputTokens int64) {
-	t.emit(machine.StartUsage{Usage: protocol.Usage{Model: model, InputTokens: inputTokens, Estimated: true}})
+	t.emit(machine.StartUsage{Usage: protocol.Usage{Model: clip(model, nameBytes), InputTokens: inputTokens, Estimated: true}})
 }
 
 // Usage logs what a model call cost.
-func (t *Turn) Usage(usage protocol.Usage) { t.emit(machine.EndUsage{Usage: usage}) }
+func (t *Turn) Usage(usage protocol.Usage) {
+	usage.Model = clip(usage.Model, nameBytes)
+	t.emit(machine.EndUsage{Usage: usage})
+}
 
 // Subagent starts a sub-agent. It ends with the step at the latest.
 func (t *Turn) Subagent(name string) *Subagent {
@@ -138,7 +154,7 @@ func (t *Turn) Subagent(name string) *Subagent {
 	t.scopes++
 	sub := &Subagent{Speaker{session: t.session, turn: t, scope: t.scopes}}
 	t.mu.Unlock()
-	sub.emit(machine.StartSubagent{Name: name})
+	sub.emit(machine.StartSubagent{Name: clip(name, nameBytes)})
 	return sub
 }
 
@@ -161,21 +177,18 @@ func (t *Turn) set(change func(*machine.EndStep)) {
 	change(&t.end)
 }
 
-// fail makes the step fail when it returns, for a mistake of the agent's.
-func (t *Turn) fail(err error) {
-	t.set(func(end *machine.EndStep) {
-		end.Failure = &RunError{Code: machine.CodeAgentError, Message: err.Error()}
-	})
+// fail fails the run at once, for a mistake of the agent's. That ends the step's context.
+func (t *Turn) fail(code, format string, args ...any) {
+	t.finish(machine.EndStep{Failure: &RunError{Code: code, Message: clip(fmt.Sprintf(format, args...), messageBytes)}})
 }
 
-// checked gives a copy of raw that is safe to log, or nil.
-func (t *Turn) checked(what string, raw json.RawMessage) json.RawMessage {
-	if len(raw) == 0 {
-		return nil
+// finish ends the step, unless it is over already.
+func (t *Turn) finish(end machine.EndStep) {
+	t.session.mu.Lock()
+	defer t.session.mu.Unlock()
+	if !t.over && !t.exec.over {
+		t.exec.submitLocked(machine.Output{Op: end}, nil)
 	}
-	if !json.Valid(raw) || !utf8.Valid(raw) || machine.TooDeep(raw) {
-		t.fail(errors.New(what + " is not valid JSON, or nests too deep"))
-		return nil
-	}
-	return slices.Clone(raw)
+	t.over = true
+	t.session.room.Broadcast()
 }

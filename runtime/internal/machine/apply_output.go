@@ -15,6 +15,10 @@ func (d *Decision) applyOutput(out *Output) {
 		return
 	}
 	d.Record.Outputs = out.N
+	d.applyWithinBounds(out)
+}
+
+func (d *Decision) logOutput(out *Output) {
 	subagent := idIn(d.State.Run.Subagents, out.Scope)
 	if out.Scope != 0 && subagent == "" {
 		if op, ok := out.Op.(StartSubagent); ok {
@@ -29,7 +33,6 @@ func (d *Decision) applyOutput(out *Output) {
 		d.Record.Streamed += int64(len(out.Text))
 		return
 	}
-	d.edit()
 	r := d.State.Run
 	switch op := out.Op.(type) {
 	case StartMessage:

@@ -242,7 +242,7 @@ func (m *model) restart() {
 }
 
 func TestDecideKeepsItsInvariantsUnderAnyInputsAndCrashes(t *testing.T) {
-	rules := Rules{MaxSteps: 6, ApprovalMillis: 60_000, LeaseMillis: 8_000, QueuedPrompts: 3}
+	rules := Rules{MaxSteps: 6, ApprovalMillis: 60_000, LeaseMillis: 8_000, QueuedPrompts: 3, RunTextBytes: 1 << 20, RunDataBytes: 1 << 20}
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{args: map[string]json.RawMessage{}, cut: map[int64]bool{}}
 		m.stored = stored{entries: map[string][]byte{}, acked: map[string]int64{}, starts: map[string]int64{}}

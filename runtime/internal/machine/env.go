@@ -8,6 +8,7 @@ import (
 // Rules are the operator's settings that a decision depends on.
 type Rules struct {
 	QueuedPrompts, MaxSteps                      int
+	RunTextBytes, RunDataBytes                   int
 	ApprovalMillis, LeaseMillis, RetentionMillis int64
 }
 

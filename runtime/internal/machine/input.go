@@ -32,7 +32,7 @@ func ActionOf(command protocol.Command, from Sender, newRunID func() string) Act
 		if c.RunID == "" {
 			c.RunID = newRunID()
 		}
-		return &prompt{PromptCommand: c, Sender: from, digest: sha256.Sum256([]byte(c.Text))}
+		return &prompt{PromptCommand: c, Sender: from, digest: sha256.Sum256([]byte(c.Text)), textBytes: EscapedLen(c.Text)}
 	case protocol.CancelCommand:
 		return cancel{c.RunID}
 	case protocol.ApproveCommand:
@@ -68,9 +68,11 @@ func (in *Input) Weight() int {
 	n := InputBytes + len(in.Text) + in.Traits().Bytes
 	switch op := in.Op.(type) {
 	case Note:
-		n += len(op.Data.Value)
+		n += op.Bytes()
 	case ReportCall:
-		n += len(op.Args)
+		n += len(op.Args) + len(op.Private)
+	case EndStep:
+		n += op.RequestBytes + len(op.Private)
 	case CallResult:
 		n += len(op.Output)
 	}

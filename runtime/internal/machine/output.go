@@ -63,8 +63,19 @@ type (
 		FinishReason string
 		KeepOpen     bool
 		Failure      *types.RunError
+		// RequestBytes is the size of the calls and the questions.
+		RequestBytes int
 	}
 )
+
+// Bytes is about the size of the note's contents, as JSON.
+func (n Note) Bytes() int {
+	size := EscapedLen(n.Data.Name) + len(n.Data.Value)
+	for _, step := range n.Data.Steps {
+		size += len(`{"text":"","status":""},`) + EscapedLen(step.Text) + EscapedLen(step.Status)
+	}
+	return size
+}
 
 // PlannedCall is a request that has been checked against the tools.
 type PlannedCall struct {

@@ -14,10 +14,12 @@ type prompt struct {
 	protocol.PromptCommand
 	Sender
 	digest [sha256.Size]byte
+	// textBytes is the size of the text as JSON.
+	textBytes int
 }
 
 // The text is stored twice: in an event and in an entry.
-func (p *prompt) traits() Traits { return Traits{Bytes: 2*len(p.Text) + len(p.Context)} }
+func (p *prompt) traits() Traits { return Traits{Bytes: 2*p.textBytes + len(p.Context)} }
 
 func (p *prompt) apply(d *Decision) protocol.Answer {
 	st := d.State
@@ -91,7 +93,7 @@ func (d *Decision) startRun(q queued, entry RunEntry, text string, replaces *int
 	entry.Started = &seq
 	d.put(runName(q.RunID), seq, entry)
 	d.put(StartName(seq), seq, StartEntry{Time: d.Record.Time, Replaces: replaces})
-	d.State.Run = &Run{ID: q.RunID, User: q.User, Seq: seq, Started: d.Record.Time}
+	d.State.Run = &Run{ID: q.RunID, User: q.User, Seq: seq, Started: d.Record.Time, TextEnd: d.Record.Streamed + int64(d.RunTextBytes)}
 }
 
 // startNext starts the first queued prompt, if no run is active and there is a place for it.

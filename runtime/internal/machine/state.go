@@ -61,6 +61,10 @@ type Run struct {
 	Calls     []OpenCall     `json:"calls,omitempty"`
 	Approvals []openApproval `json:"approvals,omitempty"`
 
+	// TextEnd is the Record.Streamed that the run may reach, and DataBytes the size of its other output so far.
+	TextEnd   int64 `json:"textEnd,omitempty"`
+	DataBytes int   `json:"dataBytes,omitempty"`
+
 	Meter            meter `json:"meter,omitzero"`
 	InputTokens      int64 `json:"inputTokens,omitempty"`
 	OutputTokens     int64 `json:"outputTokens,omitempty"`

@@ -38,5 +38,20 @@ func WholeCharacters(text string) int {
 	return len(text)
 }
 
+// EscapedLen gives the bytes that text takes inside a JSON string: up to six times its own.
+func EscapedLen(text string) (n int) {
+	for _, r := range text {
+		switch {
+		case r == '"', r == '\\', r == '\n', r == '\r', r == '\t':
+			n += len(`\n`)
+		case r < ' ', r == '\u2028', r == '\u2029', r == utf8.RuneError:
+			n += len(`\u0000`)
+		default:
+			n += utf8.RuneLen(r)
+		}
+	}
+	return n
+}
+
 // JSONString encodes text.
 func JSONString(text string) json.RawMessage { return protocol.AppendJSON(nil, text) }

@@ -1,0 +1,51 @@
+package machine
+
+import (
+	"fmt"
+
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
+const (
+	// CodeOutputLimit fails a run whose agent has put out too much.
+	CodeOutputLimit = "output_limit"
+	// MaxOpen bounds a run's open calls, its open sub-agents, and a step's questions. Each is part of the state.
+	MaxOpen = 1000
+)
+
+// applyWithinBounds applies an output, and fails the run if that is more than it may put out.
+func (d *Decision) applyWithinBounds(out *Output) {
+	if out.EventType != "" {
+		// A run that began in format 1 has no TextEnd.
+		if end := d.State.Run.TextEnd; end != 0 && d.Record.Streamed+int64(len(out.Text)) > end {
+			d.edit()
+			d.failRun(CodeOutputLimit, fmt.Sprintf("the run's text and reasoning passed the limit of %d bytes", d.RunTextBytes))
+		} else {
+			d.logOutput(out)
+		}
+		return
+	}
+	d.edit()
+	events, entries := len(d.Events), len(d.Entries)
+	d.logOutput(out)
+	r := d.State.Run
+	if r == nil {
+		return
+	}
+	r.DataBytes += len(d.Events) - events + valueBytes(d.Entries[entries:])
+	switch {
+	case r.DataBytes > d.RunDataBytes:
+		d.failRun(CodeOutputLimit, fmt.Sprintf("the run's calls, results and other events passed the limit of %d bytes", d.RunDataBytes))
+	case len(r.Calls) > MaxOpen:
+		d.failRun(CodeOutputLimit, fmt.Sprintf("the agent has more than %d open calls", MaxOpen))
+	case len(r.Subagents) > MaxOpen:
+		d.failRun(CodeOutputLimit, fmt.Sprintf("the agent has more than %d open sub-agents", MaxOpen))
+	}
+}
+
+func valueBytes(entries []store.Entry) (n int) {
+	for _, e := range entries {
+		n += len(e.Value)
+	}
+	return n
+}
