@@ -208,7 +208,8 @@ const (
 	WriteAll
 )
 
-// SharedStore is a store that several instances use at once.
+// SharedStore is a store that several instances use at once. If it can lose its last commits,
+// as in a failover, it must not give their terms again.
 type SharedStore interface {
 	Store
 	// Watch calls hint, from one goroutine at a time, with sessions that other

@@ -20,12 +20,25 @@ type reader struct {
 	db interface {
 		Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
 	}
+	// confirm sends the queries for records. A transaction needs none: it is confirmed as a whole.
+	confirm func(context.Context, *pgx.Batch) error
 }
 
 // each scans each row into the same targets, and then calls row.
 func (r reader) each(ctx context.Context, doing, sql string, args, targets []any, row func()) error {
 	rows, _ := r.db.Query(ctx, sql, args...) // rows carries the error too
 	return failure(doing, forEach(rows, targets, row))
+}
+
+// eachRecord is like each, but returns only once a synchronous standby has what it read.
+// Blocks and entries need no such wait, since a record says how far they may be read.
+func (r reader) eachRecord(ctx context.Context, doing, sql string, args, targets []any, row func()) error {
+	if r.confirm == nil {
+		return r.each(ctx, doing, sql, args, targets, row)
+	}
+	var b pgx.Batch
+	b.Queue(sql, args...).Query(func(rows pgx.Rows) error { return forEach(rows, targets, row) })
+	return failure(doing, r.confirm(ctx, &b))
 }
 
 func forEach(rows pgx.Rows, targets []any, row func()) error {
@@ -68,7 +81,7 @@ func (r reader) Records(ctx context.Context, keys []store.Key) ([]store.Record, 
 	records := make([]store.Record, len(keys))
 	var n int64
 	var record store.Record
-	err := r.each(ctx, "read sessions", `SELECT n, s.* FROM `+eachKey+`, LATERAL (SELECT `+recordColumns+` `+ofKey+`) s`,
+	err := r.eachRecord(ctx, "read sessions", `SELECT n, s.* FROM `+eachKey+`, LATERAL (SELECT `+recordColumns+` `+ofKey+`) s`,
 		keyArgs(keys), recordTargets(&record, &n), func() { records[n-1] = record })
 	return records, err
 }
@@ -157,7 +170,7 @@ func (r reader) Entries(ctx context.Context, q store.EntryRange) (entries []stor
 func (r reader) listed(ctx context.Context, where string, args ...any) (page []store.Listed, err error) {
 	var space, id []byte
 	var record store.Record
-	err = r.each(ctx, "list sessions", `SELECT space, id, `+recordColumns+` FROM holdfast.sessions WHERE `+where,
+	err = r.eachRecord(ctx, "list sessions", `SELECT space, id, `+recordColumns+` FROM holdfast.sessions WHERE `+where,
 		args, recordTargets(&record, &space, &id), func() {
 			page = append(page, store.Listed{Key: store.Key{Space: string(space), ID: string(id)}, Record: record})
 		})

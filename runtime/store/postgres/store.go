@@ -99,6 +99,9 @@ func (s *Store) start(ctx context.Context, conn *pgx.Conn, config *pgxpool.Confi
 			return err
 		}
 	}
+	if !s.opts.ReadOnly {
+		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary // of several hosts, too
+	}
 	if s.reads, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
 		return err
 	}
@@ -108,7 +111,7 @@ func (s *Store) start(ctx context.Context, conn *pgx.Conn, config *pgxpool.Confi
 		s.reads.Close()
 		return err
 	}
-	s.reader = reader{s.reads}
+	s.reader = reader{db: s.reads, confirm: func(ctx context.Context, b *pgx.Batch) error { return s.confirm(ctx, s.reads, b) }}
 	s.notifier.start(s.writes, rand.Text())
 	return nil
 }
@@ -140,6 +143,7 @@ func parseURL(url string) (*pgxpool.Config, error) {
 	conn.RuntimeParams["application_name"] = cmp.Or(conn.RuntimeParams["application_name"], "holdfast")
 	// A pooler can hand on notices that were meant for a listener, and pgx would keep them for ever.
 	conn.OnNotification = func(*pgconn.PgConn, *pgconn.Notification) {}
+	conn.OnNotice = noteCancelledWait
 	return config, nil
 }
 
@@ -208,7 +212,10 @@ func (s *Store) Snapshot(ctx context.Context, read func(store.Reader) error) err
 		return failure("begin a snapshot", err)
 	}
 	defer func() { _ = tx.Rollback(ctx) }()
-	return read(reader{tx})
+	if err := s.confirm(ctx, s.writes, new(pgx.Batch)); err != nil {
+		return failure("begin a snapshot", err)
+	}
+	return read(reader{db: tx})
 }
 
 // Close tells the other instances of the last commits, and closes all connections.

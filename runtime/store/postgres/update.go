@@ -65,8 +65,11 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 		}
 	}
 	batch := w.batch(tx.term)
+	if len(written) == 0 {
+		batch.Queue(barrier) // an answer may rest on what was read
+	}
 	batch.Queue("COMMIT")
-	err = conn.SendBatch(ctx, batch).Close()
+	err = commit(ctx, tx.conn, batch)
 	s.notifier.add(written, err != nil)
 	if err != nil {
 		return failure("commit", err)
@@ -96,8 +99,7 @@ func (tx *transaction) lockRows(ctx context.Context, changes []*store.Change, si
 	}
 	var b pgx.Batch
 	b.Queue("BEGIN ISOLATION LEVEL READ COMMITTED")
-	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true),
-		set_config('synchronous_commit', CASE current_setting('synchronous_commit') WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, true),
+	b.Queue(`SELECT set_config('idle_in_transaction_session_timeout', $1, true), `+durably+`,
 		pg_advisory_xact_lock_shared($2, $3), `+indexOnly(true), strconv.FormatInt(silence.Milliseconds(), 10), lockClass, lockUpdating)
 	b.Queue(`SELECT n, s.* FROM `+eachKey+`, LATERAL (SELECT `+recordColumns+` `+ofKey+` FOR UPDATE SKIP LOCKED) s`,
 		keys.spaces, keys.ids).Query(func(rows pgx.Rows) error {
@@ -143,7 +145,9 @@ func (tx *transaction) lockNew(ctx context.Context, changes []*store.Change) err
 // queueClock reads the time and a term. It also checks the format, which no migration
 // can change while the transaction shares lockUpdating.
 func (tx *transaction) queueClock(b *pgx.Batch) {
-	b.Queue(`SELECT ` + clock + `, nextval('holdfast.term_counter'), version FROM holdfast.format`).QueryRow(func(row pgx.Row) error {
+	// After a failover the sequence gives its last values again. The random bits tell those terms apart.
+	const term = `(nextval('holdfast.term_counter') << 20) | floor(random() * (1 << 20))::bigint`
+	b.Queue(`SELECT ` + clock + `, ` + term + `, version FROM holdfast.format`).QueryRow(func(row pgx.Row) error {
 		var format int
 		if err := row.Scan(&tx.now, &tx.term, &format); err != nil {
 			return err
@@ -187,7 +191,7 @@ func (tx *transaction) Values(ctx context.Context, keys []store.EntryKey) ([][]b
 	}
 	var n int64
 	var value []byte
-	err := reader{tx.conn}.each(ctx, "read entries", `
+	err := reader{db: tx.conn}.each(ctx, "read entries", `
 		SELECT n, value FROM unnest($1::uuid[], $2::bytea[]) WITH ORDINALITY k(log, name, n),
 			LATERAL (SELECT value FROM holdfast.entries WHERE log = k.log AND name = k.name LIMIT 1) e`,
 		[]any{logs, names}, []any{&n, &value}, func() { values[n-1] = value })
