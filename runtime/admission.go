@@ -49,6 +49,12 @@ func (rt *Runtime) Exempt(user string) {
 	a.signalLocked()
 }
 
+func (a *admission) isExempt(user string) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.exempt[user]
+}
+
 // promise keeps a place until endCommit, unless that would pass a limit.
 func (a *admission) promise(key Key, user string) *protocol.Error {
 	a.mu.Lock()

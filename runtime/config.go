@@ -37,6 +37,9 @@ type Config struct {
 	// an approval's answer that would set one more going is refused, and any other run
 	// waits for a place. The defaults are 50,000 and 50. See also [Runtime.Exempt].
 	MaxRuns, MaxRunsPerUser int
+	// MaxMemoryPerUser bounds the bytes that are held for one user's reads: pages and frames
+	// that wait to be sent, and history that is being built. The default is 64 MiB.
+	MaxMemoryPerUser int
 	// MaxValueBytes bounds one call's arguments, custom event, plan, question or piece of private
 	// data, and twice as much all that one step asks for. The default is 4 MiB.
 	MaxValueBytes int
@@ -63,6 +66,7 @@ func (c Config) WithDefaults() Config {
 	c.ApprovalTimeout = cmp.Or(c.ApprovalTimeout, 24*time.Hour)
 	c.MaxRuns = cmp.Or(c.MaxRuns, 50_000)
 	c.MaxRunsPerUser = cmp.Or(c.MaxRunsPerUser, 50)
+	c.MaxMemoryPerUser = cmp.Or(c.MaxMemoryPerUser, 64<<20)
 	c.MaxValueBytes = cmp.Or(c.MaxValueBytes, 4<<20)
 	c.MaxRunTextBytes = cmp.Or(c.MaxRunTextBytes, 16<<20)
 	c.MaxRunDataBytes = cmp.Or(c.MaxRunDataBytes, 64<<20)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/budget"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
@@ -40,6 +41,7 @@ type Runtime struct {
 	schedule  *pacing.Schedule[*session]
 	refreshes refreshQueue
 	admission *admission
+	memory    *budget.Budget
 
 	// The stages of a shutdown: no new run, no new step or tool, no new command.
 	draining, stopping, closed atomic.Bool
@@ -73,7 +75,7 @@ func Start(cfg Config) (*Runtime, error) {
 		sessions: map[Key]*session{}, schedule: pacing.New[*session](), stopped: make(chan struct{}),
 		recent: eventlog.Recent{Limit: eventlog.RecentBytes},
 	}
-	rt.admission = newAdmission(&rt.cfg)
+	rt.admission, rt.memory = newAdmission(&rt.cfg), budget.New(rt.cfg.MaxMemoryPerUser)
 	rt.refreshes.signal = make(chan struct{}, 1)
 	rt.shared, _ = cfg.Store.(SharedStore)
 	ctx, cancel := context.WithCancel(context.Background())

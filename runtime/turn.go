@@ -42,7 +42,7 @@ type Turn struct {
 // that is kept. Runs that were replaced are left out. It shows the log as it was
 // when the step began. Stop early, and older runs cost nothing.
 func (t *Turn) History(ctx context.Context) iter.Seq2[Exchange, error] {
-	return t.view.Exchanges(ctx)
+	return t.view.Exchanges(ctx, func(ctx context.Context) (*Hold, error) { return t.exec.rt.Reserve(ctx, t.exec.user) })
 }
 
 // Call asks for a tool. The step's calls are logged together when it returns nil,

@@ -28,6 +28,7 @@ type limitFlags struct {
 	MaxIdleConnections   int           `default:"10000" help:"Connections with no request in them, past which the oldest is closed: more than proxies keep."`
 	MaxCommandsPerSecond int           `default:"${commandsPerSecond}" help:"Frames and requests of one user, with bursts of 20 seconds' worth, so that a full socket can resume."`
 	MaxBytesPerSecond    int           `default:"${bytesPerSecond}" help:"How fast one user's input is read, with the same bursts: two of the largest prompts each second."`
+	MaxMemoryPerUser     int           `default:"67108864" help:"Bytes held for one user's pages, frames and history: several of the largest events."`
 	MaxRuns              int           `default:"50000" help:"Runs that execute on this instance: past what a few cores can stream."`
 	MaxRunsPerUser       int           `default:"50" help:"Those of one user: bounds what one account can spend at once."`
 	MaxValueBytes        int           `default:"4194304" help:"One call's arguments, custom event, plan, question or piece of private data from an agent: several times a model's longest answer."`
@@ -74,7 +75,7 @@ func (f *limitFlags) apply(rt *runtime.Config, gw *gateway.Config) {
 		SessionsPerSocket: f.MaxSessionsPerSocket, JSONDepth: f.MaxJSONDepth,
 	}
 	rt.MaxSteps, rt.StepTimeout, rt.ToolTimeout, rt.ApprovalTimeout = f.MaxSteps, f.StepTimeout, f.ToolTimeout, f.ApprovalTimeout
-	rt.MaxRuns, rt.MaxRunsPerUser = f.MaxRuns, f.MaxRunsPerUser
+	rt.MaxRuns, rt.MaxRunsPerUser, rt.MaxMemoryPerUser = f.MaxRuns, f.MaxRunsPerUser, f.MaxMemoryPerUser
 	rt.MaxValueBytes, rt.MaxRunTextBytes, rt.MaxRunDataBytes = f.MaxValueBytes, f.MaxRunTextBytes, f.MaxRunDataBytes
 	f.fitFiles(openFileLimit(), gw.Log)
 	gw.Limits = gateway.Limits{

@@ -1,91 +1,15 @@
 package logread
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
-	"iter"
-	"math"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
-	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
-	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/holdfast-gateway/holdfast/runtime/types"
 )
-
-// Exchanges reads the log backwards, and gives each run as soon as it has reached its start.
-func (v View) Exchanges(ctx context.Context) iter.Seq2[types.Exchange, error] {
-	return func(yield func(types.Exchange, error) bool) {
-		var events []protocol.Event // of one run, newest first
-		private := map[string]json.RawMessage{}
-		for to := v.Next; to > v.State.Floor; {
-			first, lines, err := v.readBack(ctx, v.State.Floor, to)
-			if errors.Is(err, ErrGone) {
-				return
-			}
-			if err == nil {
-				err = v.readPrivate(ctx, first, to, private)
-			}
-			for lines = eventlog.AppendRanges(nil, lines); err == nil && len(lines) > 0; {
-				at := eventlog.LastLine(lines)
-				var event protocol.Event
-				event, err = eventlog.Decode(lines[at:])
-				lines = lines[:at]
-				if err != nil || event.Seq >= to {
-					continue
-				}
-				events = append(events, event)
-				if event.Type != protocol.RunStarted {
-					continue
-				}
-				slices.Reverse(events)
-				if !yield(exchangeOf(events, private), nil) {
-					return
-				}
-				events = events[:0]
-				if replaced := event.Data.Replaces; replaced != nil {
-					to, err = v.forgottenFrom(ctx, *replaced, event.Seq)
-				}
-			}
-			if err != nil {
-				yield(types.Exchange{}, err)
-				return
-			}
-			to = min(to, first)
-		}
-	}
-}
-
-// forgottenFrom gives the first seq that is forgotten with the events from seq from
-// up to to. It is lower than from if a run among them had itself replaced earlier ones.
-func (v View) forgottenFrom(ctx context.Context, from, to int64) (int64, error) {
-	for from < to {
-		starts, err := v.Entries(ctx, store.EntryRange{From: machine.StartName(from), To: machine.StartName(to), Limit: math.MaxInt32})
-		if err != nil {
-			return 0, err
-		}
-		to = from
-		for _, e := range starts {
-			var start machine.StartEntry
-			if json.Unmarshal(e.Value, &start) == nil && start.Replaces != nil {
-				from = min(from, *start.Replaces)
-			}
-		}
-	}
-	return from, nil
-}
-
-func (v View) readPrivate(ctx context.Context, from, to int64, into map[string]json.RawMessage) error {
-	entries, err := v.Entries(ctx, store.EntryRange{From: machine.PrivateName(from), To: machine.PrivateName(to), Limit: math.MaxInt32})
-	for _, e := range entries {
-		into[e.Name] = e.Value
-	}
-	return err
-}
 
 // gathered is a Message that is being put together.
 type gathered struct {

@@ -38,7 +38,8 @@ func (v View) Page(ctx context.Context, q protocol.HistoryQuery) (protocol.Answe
 			if full {
 				break
 			}
-			events, lines = append(events, bytes.TrimSuffix(lines[at:], []byte("\n"))), lines[:at]
+			// A copy, or the page would keep alive all that was read with it.
+			events, lines = append(events, bytes.Clone(lines[at:len(lines)-1])), lines[:at]
 		}
 	}
 	slices.Reverse(events)
