@@ -12,7 +12,9 @@ type PromptCommand struct {
 	Text     string
 	IfBusy   IfBusy
 	Replaces string
-	Context  json.RawMessage
+	// LastRunID, with Replaces, is the newest started run that the sender knows of.
+	LastRunID string
+	Context   json.RawMessage
 }
 
 // CancelCommand stops a run, or the active one if RunID is empty.
@@ -34,7 +36,7 @@ func (ApproveCommand) command() {}
 func (f Frame) Command() Command {
 	switch {
 	case f.Type == Prompt:
-		return PromptCommand{RunID: f.RunID, Text: f.Text, IfBusy: f.IfBusy, Replaces: f.Replaces, Context: f.Context}
+		return PromptCommand{RunID: f.RunID, Text: f.Text, IfBusy: f.IfBusy, Replaces: f.Replaces, LastRunID: f.LastRunID, Context: f.Context}
 	case f.Type == Cancel:
 		return CancelCommand{RunID: f.RunID}
 	case f.Type == Approve && f.Approved != nil:

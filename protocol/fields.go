@@ -29,6 +29,8 @@ func (f *Frame) set(name string, raw json.RawMessage, limits Limits) (err *Error
 		f.RunID, err = v.id()
 	case "replaces":
 		f.Replaces, err = v.id()
+	case "lastRunId":
+		f.LastRunID, err = v.id()
 	case "approvalId":
 		f.ApprovalID, err = v.id()
 	case "after":

@@ -38,11 +38,12 @@ type Frame struct {
 	Before    *int64 `json:"before,omitempty"`
 	Limit     int    `json:"limit,omitempty"`
 
-	Text     string          `json:"text,omitempty"`
-	RunID    string          `json:"runId,omitempty"`
-	IfBusy   IfBusy          `json:"ifBusy,omitempty"`
-	Replaces string          `json:"replaces,omitempty"`
-	Context  json.RawMessage `json:"context,omitempty"`
+	Text      string          `json:"text,omitempty"`
+	RunID     string          `json:"runId,omitempty"`
+	IfBusy    IfBusy          `json:"ifBusy,omitempty"`
+	Replaces  string          `json:"replaces,omitempty"`
+	LastRunID string          `json:"lastRunId,omitempty"`
+	Context   json.RawMessage `json:"context,omitempty"`
 
 	ApprovalID string          `json:"approvalId,omitempty"`
 	Approved   *bool           `json:"approved,omitempty"`

@@ -34,7 +34,7 @@ func FuzzDecodeFrame(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		frame, refused := protocol.DecodeFrame(data, limits)
 		// Ids go into answers and store keys unescaped, also those of a frame that is refused.
-		for _, id := range []string{frame.SessionID, frame.RunID, frame.Replaces, frame.ApprovalID} {
+		for _, id := range []string{frame.SessionID, frame.RunID, frame.Replaces, frame.LastRunID, frame.ApprovalID} {
 			require.True(t, id == "" || protocol.ValidID(id), id)
 		}
 		if refused != nil {

@@ -149,8 +149,4 @@ func TestReplacesMakesTheModelForgetButNotTheLog(t *testing.T) {
 	events := s.Until(Ended("r4"))
 	require.Equal(t, &seqs[1], All(events, protocol.RunStarted)[3].Replaces)
 	require.Equal(t, "to r1to r2to r3!", Text(events))
-
-	// What one edit hid stays hidden when a stale tab then edits a run behind it.
-	s.Do(protocol.Frame{Type: protocol.Prompt, RunID: "r5", Text: "stale", Replaces: "r3"})
-	require.Equal(t, []string{"r1", "to r1", "stale"}, agent.next().texts(t))
 }

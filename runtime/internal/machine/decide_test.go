@@ -123,6 +123,9 @@ func (m *model) commit(t *rapid.T, inputs ...Input) *Decision {
 		event, err := protocol.DecodeEvent(line)
 		require.NoError(t, err)
 		require.NoError(t, m.log.Add(event))
+		if event.Data.Replaces != nil {
+			m.requireSeen(t, event, inputs)
+		}
 		m.events = append(m.events, event)
 		if data := event.Data; event.Type == protocol.ToolCall {
 			m.args[data.CallID] = data.Args
@@ -157,9 +160,36 @@ func (m *model) send(t *rapid.T, inputs []Input) {
 		}
 	}
 	if d.Work != nil {
-		require.NoError(t, d.Work(nil))
+		require.NoError(t, d.Work(m.starting))
 		m.send(t, inputs[d.Applied:])
 	}
+}
+
+// starting reads a range of the entries that mark where runs start.
+func (m *model) starting(r store.EntryRange) (found []store.Entry, _ error) {
+	for _, e := range m.events {
+		if name := StartName(e.Seq); m.entries[name] != nil && r.From <= name && name < r.To {
+			found = append(found, store.Entry{Name: name, Seq: e.Seq, Value: m.entries[name]})
+		}
+	}
+	return found, nil
+}
+
+// requireSeen checks that a new run replaces only one that is in the conversation, and none that its sender has not seen.
+func (m *model) requireSeen(t *rapid.T, started protocol.Event, inputs []Input) {
+	var conversation []int64
+	var newest string
+	for _, e := range m.events {
+		if e.Type == protocol.RunStarted {
+			conversation = slices.DeleteFunc(conversation, func(seq int64) bool { return e.Data.Replaces != nil && seq >= *e.Data.Replaces })
+			conversation, newest = append(conversation, e.Seq), e.Data.RunID
+		}
+	}
+	require.Contains(t, conversation, *started.Data.Replaces)
+	require.True(t, slices.ContainsFunc(inputs, func(in Input) bool {
+		p, ok := in.Action.(*prompt)
+		return ok && p.RunID == started.Data.RunID && (p.LastRunID == "" || p.LastRunID == newest)
+	}), "a stale sender has replaced run %s", newest)
 }
 
 func (m *model) command(t *rapid.T) Input {
@@ -179,8 +209,9 @@ func (m *model) command(t *rapid.T) Input {
 	default:
 		in.Action = ActionOf(protocol.PromptCommand{
 			RunID: runID, Text: runID,
-			IfBusy:   rapid.SampledFrom([]protocol.IfBusy{"", protocol.Reject, protocol.Interrupt, protocol.Steer}).Draw(t, "ifBusy"),
-			Replaces: rapid.SampledFrom([]string{"", "", "", "r0", "r1"}).Draw(t, "replaces"),
+			IfBusy:    rapid.SampledFrom([]protocol.IfBusy{"", protocol.Reject, protocol.Interrupt, protocol.Steer}).Draw(t, "ifBusy"),
+			Replaces:  rapid.SampledFrom([]string{"", "", "", "r0", "r1"}).Draw(t, "replaces"),
+			LastRunID: rapid.SampledFrom([]string{"", "r0", "r1", "r2"}).Draw(t, "lastRunId"),
 		}, Sender{User: "u"}, nil)
 	}
 	return in

@@ -16,6 +16,8 @@ type prompt struct {
 	digest [sha256.Size]byte
 	// textBytes is the size of the text as JSON.
 	textBytes int
+	// later is read while the decision is suspended, if the prompt replaces a run.
+	later laterRuns
 }
 
 // The text is stored twice: in an event and in an entry.
@@ -34,12 +36,16 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	busy := st.Run != nil || len(st.Queue) > 0
 	interrupts := p.IfBusy == protocol.Interrupt
 	waits := d.Draining || busy && !interrupts
-	var replaced RunEntry
+	var replaced *int64
+	if p.Replaces != "" {
+		var answer protocol.Answer
+		if replaced, answer = p.replaced(d); replaced == nil {
+			return answer
+		}
+	}
 	switch {
-	case p.Replaces != "" && (!d.get(runName(p.Replaces), &replaced) || replaced.Started == nil):
-		return refuse(protocol.NotFound, "replaces names %s, which is no run that started in this session", p.Replaces)
-	case p.Replaces != "" && busy:
-		return refuse(protocol.Busy, "replaces needs an idle session; cancel its runs first")
+	case p.Replaces != "" && busy && !interrupts:
+		return refuse(protocol.Busy, "replaces needs an idle session, or ifBusy interrupt")
 	case p.Replaces != "" && waits:
 		return refuse(protocol.Unavailable, "the server is restarting; send the prompt again")
 	case busy && p.IfBusy == protocol.Reject:
@@ -71,7 +77,7 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 		}
 		st.Queue = slices.Insert(st.Queue, at, q)
 	} else {
-		d.startRun(q, entry, p.Text, replaced.Started)
+		d.startRun(q, entry, p.Text, replaced)
 	}
 	return promptAck(q.RunID, q.Seq, false)
 }
