@@ -31,10 +31,12 @@ type socket struct {
 	untrack func()
 
 	replies []*reply
-	// queued is the size of the frames whose replies wait, and attaching counts those that may attach a session.
-	queued, attaching int
+	// queued is the size of the frames whose replies wait, and attaching counts those that may attach
+	// a session. These counters are small, since each idle socket pays for them.
+	queued    int32
+	attaching int16
 	// unfinished counts the work that has yet to leave the runtime: frames to dispatch, and reads of the store.
-	unfinished int
+	unfinished int16
 	// room tells the reader that a reply was sent.
 	room sync.Cond
 
@@ -42,6 +44,8 @@ type socket struct {
 	subs []*subscription
 	// dirty holds the subscriptions that may have something to send.
 	dirty []*subscription
+	// fetches holds the subscriptions whose next frame must come from the store, in the order in which they get it.
+	fetches []*fetch
 
 	// writing says that a pass of the writer is queued or running.
 	writing bool
@@ -69,8 +73,9 @@ func (s *socket) find(sessionID string) (int, *subscription) {
 type subscription struct {
 	sessionID string
 	cursor    *runtime.Cursor
-	// These are guarded by the socket's mutex.
-	active, dirty bool
+	// These are guarded by the socket's mutex. While fetching is set, a fetch has the
+	// cursor, and a subscription that is dirty stays off the socket's list of those.
+	active, dirty, fetching bool
 }
 
 func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {

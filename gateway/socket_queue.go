@@ -19,7 +19,8 @@ const (
 	aheadBytes  = 1 << 20
 	// aheadPages of history may wait to be sent before no further one is read.
 	aheadPages = 4
-	// storeReads bounds the resume and history frames that are carried out at once. All but one of them are overdue.
+	// storeReads bounds the resume and history frames that are carried out at once, all but one of which are overdue.
+	// It bounds a socket's fetches too.
 	storeReads = 16
 )
 
@@ -27,7 +28,7 @@ const (
 // The socket's mutex guards the fields that change.
 type reply struct {
 	frameType, id, sessionID string
-	size                     int
+	size                     int32
 	// request is set until dispatch has returned, and started says that dispatch is due or running.
 	request *request
 	started bool
@@ -70,7 +71,7 @@ func (s *socket) enqueue(r *reply) (who *Principal, open bool) {
 	s.replies = append(s.replies, r)
 	s.queued += r.size
 	if r.mayAttach() {
-		r.nearLimit = len(s.subs)+s.attaching >= s.g.rt.Limits().SessionsPerSocket
+		r.nearLimit = len(s.subs)+int(s.attaching) >= s.g.rt.Limits().SessionsPerSocket
 		s.attaching++
 	}
 	return s.who, true

@@ -2,11 +2,11 @@ package gateway
 
 import (
 	"bytes"
-	"context"
 	"slices"
 
 	"github.com/holdfast-gateway/holdfast/gateway/internal/wire"
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
 )
 
 // passBytes ends a writer's pass, so that one socket's replay does not hold up others.
@@ -20,25 +20,36 @@ func (s *socket) wakeWriterLocked() {
 	}
 }
 
+// markDirtyLocked has the writer look at a subscription, at once or after its fetch.
 func (s *socket) markDirtyLocked(sub *subscription) {
-	if sub.active && !sub.dirty {
-		sub.dirty = true
+	if !sub.active || sub.dirty {
+		return
+	}
+	sub.dirty = true
+	if !sub.fetching {
 		s.dirty = append(s.dirty, sub)
 		s.wakeWriterLocked()
 	}
 }
 
-// nextLocked takes what to send next: a reply, or else a subscription's events, or nothing.
-func (s *socket) nextLocked() (r *reply, sub *subscription) {
+func (s *socket) cleanLocked(sub *subscription) {
+	sub.dirty, s.dirty = false, slices.DeleteFunc(s.dirty, func(d *subscription) bool { return d == sub })
+}
+
+// nextLocked takes what to send next: a reply, or else a fetched frame, or else a subscription's events, or nothing.
+func (s *socket) nextLocked() (*reply, *fetch, *subscription) {
 	if s.muted {
-		return nil, nil
+		return nil, nil, nil
 	}
-	r = s.nextReplyLocked()
-	if r == nil && len(s.dirty) > 0 {
-		sub = s.dirty[0]
-		sub.dirty, s.dirty = false, slices.Delete(s.dirty, 0, 1)
+	if r := s.nextReplyLocked(); r != nil {
+		return r, nil, nil
 	}
-	return r, sub
+	if f := s.doneFetchLocked(); f != nil || len(s.dirty) == 0 {
+		return nil, f, nil
+	}
+	sub := s.dirty[0]
+	sub.dirty, s.dirty = false, slices.Delete(s.dirty, 0, 1)
+	return nil, nil, sub
 }
 
 // writePass sends what is ready, up to about passBytes, in one write.
@@ -51,13 +62,15 @@ func (s *socket) writePass() {
 			s.pingDue = false
 			s.conn.AddPing()
 		}
-		r, sub := s.nextLocked()
+		r, f, sub := s.nextLocked()
 		s.mu.Unlock()
 		if r != nil {
 			size += s.sendReply(r)
 			if r.closing != 0 {
 				closing = r
 			}
+		} else if f != nil {
+			size += s.sendFetched(f)
 		} else if sub != nil {
 			size += s.sendEvents(sub)
 		} else {
@@ -72,7 +85,7 @@ func (s *socket) writePass() {
 
 	s.mu.Lock()
 	ended := s.ended && s.unfinished == 0
-	more := !s.muted && (s.nextReplyLocked() != nil || len(s.dirty) > 0 || s.pingDue)
+	more := !s.muted && (s.nextReplyLocked() != nil || s.doneFetchLocked() != nil || len(s.dirty) > 0 || s.pingDue)
 	restart := s.restarting && !more && len(s.replies) == 0
 	s.writing = more || ended
 	s.mu.Unlock()
@@ -104,10 +117,7 @@ func (s *socket) sendReply(r *reply) (size int) {
 	switch {
 	case answer.Error != nil:
 	case r.frameType == protocol.Ping:
-		answer.Heads = map[string]int64{}
-		for _, sub := range s.subs {
-			answer.Heads[sub.sessionID] = sub.cursor.Position()
-		}
+		answer.Heads = s.heads()
 	case r.frameType == protocol.Leave:
 		s.replace(r.sessionID, nil)
 	case r.frameType == protocol.Prompt && attached == nil:
@@ -138,13 +148,30 @@ func (s *socket) sendReply(r *reply) (size int) {
 	return size
 }
 
+// heads gives the last seq that has been sent of each attached session.
+func (s *socket) heads() map[string]int64 {
+	heads := map[string]int64{}
+	for _, sub := range s.subs {
+		heads[sub.sessionID] = sub.cursor.Position()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, f := range s.fetches {
+		if f.sub.active {
+			heads[f.sub.sessionID] = f.sent
+		}
+	}
+	return heads
+}
+
 // replace makes sub, which may be nil, the socket's subscription to a session.
 func (s *socket) replace(sessionID string, sub *subscription) {
 	s.mu.Lock()
 	i, old := s.find(sessionID)
 	if old != nil {
 		old.active = false
-		s.dirty = slices.DeleteFunc(s.dirty, func(d *subscription) bool { return d == old })
+		s.cleanLocked(old)
+		s.forgetFetchesLocked(func(f *fetch) bool { return f.sub == old && !f.started })
 		s.subs = slices.Delete(s.subs, i, i+1)
 	}
 	if sub != nil {
@@ -166,21 +193,34 @@ func (s *socket) drop(sub *subscription, err *protocol.Error) int {
 	return s.send(answer)
 }
 
-// sendEvents sends one frame of a subscription.
-func (s *socket) sendEvents(sub *subscription) int {
+// eventsBuffer gives a buffer that holds the start of a frame of a subscription's events.
+func eventsBuffer(sub *subscription) *[]byte {
 	buf := wire.GetBuffer()
-	defer wire.PutBuffer(buf)
 	*buf = append(append(append(*buf, `{"type":"events","sessionId":"`...), sub.sessionID...), `","events":[`...)
-	batch, err := sub.cursor.Next(context.Background(), *buf)
+	return buf
+}
+
+// sendEvents sends one frame of a subscription, or has it fetched if it is not in memory.
+func (s *socket) sendEvents(sub *subscription) int {
+	buf := eventsBuffer(sub)
+	defer wire.PutBuffer(buf)
+	batch, ok := sub.cursor.Poll(*buf)
+	if !ok {
+		s.fetchLater(sub)
+		return 0
+	}
+	return s.sendBatch(sub, buf, &batch)
+}
+
+// sendBatch sends what a subscription's cursor has read into a buffer from eventsBuffer.
+func (s *socket) sendBatch(sub *subscription, buf *[]byte, batch *runtime.Batch) int {
 	if batch.More {
 		s.mu.Lock()
 		s.markDirtyLocked(sub)
 		s.mu.Unlock()
 	}
-	s.g.cfg.Observer.read(&batch)
+	s.g.cfg.Observer.read(batch)
 	switch {
-	case err != nil:
-		return s.drop(sub, err)
 	case batch.Reset != nil:
 		return s.send(batch.Reset)
 	case batch.Events == nil:

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"time"
 
@@ -13,6 +14,9 @@ import (
 )
 
 var errRestart = protocol.Errorf(protocol.Unavailable, "the server is restarting; connect again")
+
+// idForm is that of a message's id. The time is how a resume tells one log from another under the same session id.
+var idForm = regexp.MustCompile(`^(-?\d+)(?::(\d+))?$`)
 
 // stream is one SSE response.
 type stream struct {
@@ -28,8 +32,11 @@ type stream struct {
 func (g *Gateway) serveEvents(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
 	members := queryMembers(r)
 	if id := r.Header.Get("Last-Event-ID"); id != "" {
-		members["after"] = queryValue(id)
-		delete(members, "afterTime")
+		position := idForm.FindStringSubmatch(id)
+		if position == nil {
+			return protocol.Errorf(protocol.BadFrame, "Last-Event-ID must be the id of a message: a seq and a time, as in 3:1798761600123, or a seq alone")
+		}
+		members["after"], members["afterTime"] = queryValue(position[1]), queryValue(position[2])
 	}
 	frame, err := g.frameOf(r, protocol.Resume, members)
 	if err == nil {
@@ -43,6 +50,7 @@ func (g *Gateway) serveEvents(w http.ResponseWriter, r *http.Request, who *Princ
 	s := &stream{g: g, w: w, control: http.NewResponseController(w), woken: make(chan struct{}, 1)}
 	answer := g.await(r.Context(), request{who: who, frame: &frame, attach: func(key runtime.Key) (*runtime.Cursor, *protocol.Error) {
 		s.cursor = g.rt.Attach(key, s.wake)
+		s.cursor.TimeResets = true
 		return s.cursor, nil
 	}})
 	if s.cursor != nil {
@@ -118,12 +126,16 @@ func (s *stream) sendBatch(r *http.Request) (open bool, err *protocol.Error) {
 	}
 	s.g.cfg.Observer.read(&batch)
 	if reset := batch.Reset; reset != nil {
-		*out = fmt.Appendf(*out, "id: %d\nevent: reset\ndata: %s\n\n", reset.After, protocol.AppendJSON(nil, reset))
+		id := "-1" // before the first event there is no time
+		if reset.After >= 0 {
+			id = fmt.Sprintf("%d:%d", reset.After, batch.ResetTime)
+		}
+		*out = fmt.Appendf(*out, "id: %s\nevent: reset\ndata: %s\n\n", id, protocol.AppendJSON(nil, reset))
 	}
 	for line := range bytes.Lines(batch.Events) {
-		_, seq, _ := bytes.Cut(line, []byte(`"seq":`))
-		seq, _, _ = bytes.Cut(seq, []byte(","))
-		*out = append(append(*out, "id: "...), seq...)
+		seq, rest := cutNumber(line, `"seq":`)
+		logged, _ := cutNumber(rest, `"time":`)
+		*out = append(append(append(append(*out, "id: "...), seq...), ':'), logged...)
 		*out = append(append(append(*out, "\nevent: session-event\ndata: "...), line...), '\n')
 	}
 	if batch.Events != nil {
@@ -134,6 +146,13 @@ func (s *stream) sendBatch(r *http.Request) (open bool, err *protocol.Error) {
 		return true, err
 	}
 	return s.send(*out), err
+}
+
+// cutNumber gives the digits of the first field of that name in an encoded event, and what follows them.
+func cutNumber(event []byte, name string) (digits, rest []byte) {
+	_, rest, _ = bytes.Cut(event, []byte(name))
+	digits, rest, _ = bytes.Cut(rest, []byte(","))
+	return digits, rest
 }
 
 // send writes and flushes, and reports whether the client still takes bytes.

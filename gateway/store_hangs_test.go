@@ -3,6 +3,7 @@ package gateway_test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/logcheck"
 	rtest "github.com/holdfast-gateway/holdfast/runtime/runtimetest"
 	"github.com/stretchr/testify/require"
 )
@@ -125,4 +127,90 @@ func TestASocketAtItsLimitOfSessionsGoesOnBesideAReadThatHangs(t *testing.T) {
 	socket.Send(historyOf("a"))
 	require.Equal(t, "ack b", summary(socket.Ask(promptOf("b", "r2", "/stream 1 0"))))
 	require.Equal(t, "pong", summary(socket.Ask(pingFrame)))
+}
+
+func TestAReplayThatHangsHoldsUpNoOtherSessionOfItsSocket(t *testing.T) {
+	t.Parallel()
+	stuck := []string{"stuck1", "stuck2", "stuck3"}
+	store := newStore(t, append(stuck, "cold")...)
+	socket := serveStore(t, store).dial()
+	fault := store.hang(stuck...)
+	for _, id := range stuck {
+		socket.Do(resumeOf(id))
+		<-fault.hit
+	}
+	socket.Do(resumeOf("cold"))
+	socket.Do(promptOf("cold", "r2", "/stream 3 0"))
+	events := socket.Until(endOf("cold", "r2"))
+	require.NoError(t, logcheck.Check(events))
+	socket.Do(protocol.Frame{Type: protocol.Leave, SessionID: "stuck2"})
+	socket.Do(protocol.Frame{Type: protocol.Resume, SessionID: "stuck3", After: new(int64(2))})
+	require.Equal(t, map[string]int64{"cold": events[len(events)-1].Seq, "stuck1": -1, "stuck3": 2}, socket.Ask(pingFrame).Heads)
+
+	socket.Events = nil
+	fault.mend()
+	socket.Until(endOf("stuck1", "r1"))
+	socket.Until(endOf("stuck3", "r1"))
+	logs := bySession(socket.Events)
+	require.NoError(t, logcheck.Check(logs["stuck1"]))
+	require.Empty(t, logs["stuck2"], "what was being read for a session that has been left is not sent")
+	require.Len(t, logs["stuck3"], len(logs["stuck1"])-3, "nor what was being read from an earlier position")
+}
+
+func TestManyColdSessionsReplayWholeAndAPongNamesOnlyWhatWasSent(t *testing.T) {
+	t.Parallel()
+	var ids []string
+	for i := range 3 * 16 {
+		ids = append(ids, fmt.Sprint("s", i))
+	}
+	socket := serveStore(t, newStore(t, ids...)).dial()
+	for _, id := range ids {
+		socket.Send(resumeOf(id))
+		socket.Send(pingFrame)
+	}
+	for len(rtest.All(socket.Events, protocol.RunCompleted)) < len(ids) {
+		heads := socket.Next().Heads
+		logs := bySession(socket.Events)
+		for id, head := range heads {
+			require.EqualValues(t, len(logs[id])-1, head)
+		}
+	}
+	for _, log := range bySession(socket.Events) {
+		require.NoError(t, logcheck.Check(log))
+	}
+}
+
+func bySession(events []protocol.Event) map[string][]protocol.Event {
+	logs := map[string][]protocol.Event{}
+	for _, e := range events {
+		logs[e.SessionID] = append(logs[e.SessionID], e)
+	}
+	return logs
+}
+
+func TestRequestsThatHangHoldUpNoOthers(t *testing.T) {
+	t.Parallel()
+	store := newStore(t, "stuck", "cold")
+	server := serveStore(t, store)
+	fault := store.hang("stuck")
+	stream := server.stream("/api/sessions/stuck/events", "")
+	<-fault.hit
+	paged := make(chan int, 1)
+	go func() {
+		status, _ := server.do("GET", "/api/sessions/stuck/history?before=1000", "")
+		paged <- status
+	}()
+	<-fault.hit
+
+	for _, path := range []string{"/api/sessions/cold/history?before=1000", "/api/sessions", "/api/sessions/cold", "/readyz"} {
+		status, _ := server.do("GET", path, "")
+		require.Equal(t, http.StatusOK, status, path)
+	}
+	status, _ := server.do("POST", "/api/sessions/cold/prompt", `{"runId":"r2","text":"/stream 3 0"}`)
+	require.Equal(t, http.StatusAccepted, status)
+	require.NoError(t, logcheck.Check(server.stream("/api/sessions/cold/events", "").Until(rtest.Ended("r2"))))
+
+	fault.mend()
+	require.Equal(t, http.StatusOK, <-paged)
+	require.NoError(t, logcheck.Check(stream.Until(rtest.Ended("r1"))))
 }

@@ -15,13 +15,18 @@ import (
 
 // Cursor is a reader's position in a session's log. Replay and live events are the
 // same to it, and it holds no events, so a slow reader costs nothing and delays
-// nobody. One goroutine at a time may call its methods.
+// nobody. One goroutine at a time may call its methods, but any may call Position and Close.
 type Cursor struct {
+	// TimeResets has each reset come with [Batch].ResetTime, which can cost a resume one more read. Set it before Resume.
+	TimeResets bool
+	compact    bool
+
 	rt      *Runtime
 	session *session
 	wake    func()
-	compact bool
-	reset   *protocol.Reset
+	// reset is due, and resetTime goes with the latest one.
+	reset     *protocol.Reset
+	resetTime int64
 
 	// The rest is guarded by the session's mutex.
 	index int // in the session's cursors, or -1 once closed
@@ -38,6 +43,8 @@ type Cursor struct {
 // Batch is what a [Cursor] read: a reset, or events, or nothing.
 type Batch struct {
 	Reset *protocol.Reset
+	// ResetTime is the time of the event at Reset.After, if there is one and the cursor has TimeResets.
+	ResetTime int64
 	// Events is the caller's buffer with a line of JSON added for each event, or nil.
 	Events []byte
 	// Committed is the time of the last event if the reader is keeping up, and else 0.
@@ -96,13 +103,19 @@ func (c *Cursor) Resume(ctx context.Context, q protocol.ResumeQuery) (head int64
 		if err != nil {
 			return err
 		}
+		resetTime := view.State.FloorTime
+		if c.TimeResets && reason != "" && next > view.State.Floor {
+			if resetTime, err = view.TimeOf(ctx, next-1); err != nil {
+				return err
+			}
+		}
 		c.session.mu.Lock()
 		defer c.session.mu.Unlock()
 		c.head, c.epoch, c.next, c.live = view.Head(), epoch, next, next == view.Next
 		c.compact, c.reset = q.Compact, nil
 		head = view.Next - 1
 		if reason != "" {
-			c.reset = c.resetTo(next, view.State, reason)
+			c.reset, c.resetTime = c.resetTo(next, view.State, reason), resetTime
 		}
 		return nil
 	})
@@ -113,26 +126,44 @@ func (c *Cursor) resetTo(next int64, st *machine.State, reason string) *protocol
 	return &protocol.Reset{Type: "reset", SessionID: c.session.key.ID, After: next - 1, HasMore: next > st.Floor, Reason: reason}
 }
 
-// Next reads one frame's worth, and appends the events to buf. It waits for the
-// store if it must, but never for new events. While the store is away it gives
-// nothing, and wakes the reader later. An error is final for this cursor.
-func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) {
+// Poll is like [Cursor.Next], but never waits. If that would need the store, it reads nothing and reports false.
+func (c *Cursor) Poll(buf []byte) (batch Batch, ok bool) {
 	s := c.session
 	s.mu.Lock()
 	c.woken = false
 	if reset := c.nextResetLocked(); reset != nil {
 		s.mu.Unlock()
-		return Batch{Reset: reset, More: true}, nil
+		return Batch{Reset: reset, ResetTime: c.resetTime, More: true}, true
 	}
-	doubtful := c.epoch != s.epoch
-	if s.state == nil || c.next >= s.record.Next && !doubtful {
+	doubtful := s.state != nil && c.epoch != s.epoch
+	if s.state == nil || c.next >= s.record.Next || doubtful {
 		s.mu.Unlock()
-		return Batch{}, nil
+		return Batch{}, !doubtful
 	}
+	view := c.rt.viewLocked(s)
+	s.mu.Unlock()
+	events := view.ReadRecent(buf, c.next, view.Next)
+	if events == nil {
+		return Batch{}, false
+	}
+	return c.advance(events, len(buf)), true
+}
+
+// Next reads one frame's worth, and appends the events to buf. It waits for the
+// store if it must, but never for new events. While the store is away it gives
+// nothing, and wakes the reader later. An error is final for this cursor.
+func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) {
+	if batch, ok := c.Poll(buf); ok {
+		return batch, nil
+	}
+	s := c.session
+	s.mu.Lock()
 	view, epoch := c.rt.viewLocked(s), s.epoch
 	s.mu.Unlock()
-
-	if doubtful {
+	switch {
+	case view.Log != c.head.Log || c.next < view.State.Floor: // a reset has become due since Poll
+		return Batch{More: true}, nil
+	case c.epoch != epoch:
 		if err := c.recheck(ctx, view, epoch); err != nil {
 			return c.retry(ctx, err)
 		}
@@ -169,7 +200,7 @@ func (c *Cursor) recheck(ctx context.Context, view logread.View, epoch int) erro
 	c.head, c.epoch = view.Head(), epoch
 	if reason == protocol.ResetDiverged {
 		c.next = view.State.Floor
-		c.reset = c.resetTo(c.next, view.State, reason)
+		c.reset, c.resetTime = c.resetTo(c.next, view.State, reason), view.State.FloorTime
 	}
 	return nil
 }
@@ -190,7 +221,7 @@ func (c *Cursor) nextResetLocked() (reset *protocol.Reset) {
 		}
 		return nil
 	}
-	c.next = s.state.Floor
+	c.next, c.resetTime = s.state.Floor, s.state.FloorTime
 	c.followLocked()
 	return c.resetTo(c.next, s.state, reason)
 }

@@ -2,9 +2,9 @@ package gatewaytest
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"testing"
 
@@ -44,7 +44,7 @@ func (s *Stream) Next() (m Message, ok bool) {
 	}
 }
 
-// Until reads events up to one that matches, and checks that each one's id is its seq.
+// Until reads events up to one that matches, and checks that each one's id is its seq and time.
 func (s *Stream) Until(match func(protocol.Event) bool) (events []protocol.Event) {
 	s.t.Helper()
 	for {
@@ -55,7 +55,7 @@ func (s *Stream) Until(match func(protocol.Event) bool) (events []protocol.Event
 		}
 		event, err := protocol.DecodeEvent([]byte(m.Data))
 		require.NoError(s.t, err)
-		require.Equal(s.t, strconv.FormatInt(event.Seq, 10), m.ID)
+		require.Equal(s.t, fmt.Sprintf("%d:%d", event.Seq, event.Time), m.ID)
 		if events = append(events, event); match(event) {
 			return events
 		}

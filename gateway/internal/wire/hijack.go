@@ -31,7 +31,7 @@ func (h hijacker) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	}
 	early, _ := rw.Peek(rw.Reader.Buffered())
 	t := h.transport
-	t.Conn, t.early, t.in = conn, append([]byte(nil), early...), bufio.NewReaderSize(t, libraryBufferBytes)
+	t.Conn, t.early, t.in = conn, string(early), bufio.NewReaderSize(t, libraryBufferBytes)
 	t.cork()
 	t.out = GetBuffer()
 	answer := bytes.NewBuffer(append(*t.out, "HTTP/1.1 101 Switching Protocols\r\n"...))

@@ -21,7 +21,7 @@ const (
 type transport struct {
 	net.Conn
 	// early is what the HTTP server had read past the handshake.
-	early []byte
+	early string
 	// in is the library's read buffer.
 	in       *bufio.Reader
 	throttle func(frames, size int)
