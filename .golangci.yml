@@ -37,6 +37,10 @@ linters:
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
             - { pkg: net/http, desc: the runtime knows no transport }
+        logqueue:
+          files: ["${config-path}/runtime/logqueue/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast, desc: logqueue imports nothing of ours }
         pacing:
           files: ["${config-path}/runtime/internal/pacing/*.go", "!$test"]
           list-mode: lax
@@ -116,6 +120,7 @@ linters:
           files: ["${config-path}/runtime/store/*/*.go", "!$test"]
           list-mode: lax
           allow:
+            - github.com/holdfast-gateway/holdfast/runtime/logqueue$
             - github.com/holdfast-gateway/holdfast/runtime/store$
             - github.com/holdfast-gateway/holdfast/runtime/archive$
           deny:
@@ -124,6 +129,7 @@ linters:
           files: ["${config-path}/runtime/*.go", "!$test"]
           list-mode: lax
           allow:
+            - github.com/holdfast-gateway/holdfast/runtime/logqueue$
             - github.com/holdfast-gateway/holdfast/runtime/store$
             - github.com/holdfast-gateway/holdfast/runtime/types$
             - github.com/holdfast-gateway/holdfast/runtime/archive$
@@ -134,6 +140,9 @@ linters:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: only cmd picks a store or an agent }
         gateway:
           files: ["${config-path}/gateway/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/logqueue$
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/cmd, desc: gateway lies below cmd }
             - { pkg: github.com/holdfast-gateway/holdfast/runtime/, desc: only cmd picks a store or an agent }

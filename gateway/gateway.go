@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/gateway/internal/wire"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/rs/zerolog"
 )
 
@@ -34,7 +35,7 @@ type Config struct {
 	// silent, or takes no bytes, for three times as long is closed. The default is 20 seconds.
 	Heartbeat time.Duration
 
-	// Log never gets a prompt or a token. The default logs nothing.
+	// Log never gets a prompt or a token, and nothing waits for it. The default logs nothing.
 	Log      zerolog.Logger
 	Observer Observer
 }
@@ -53,11 +54,12 @@ type Observer struct {
 
 // Gateway is an [http.Handler]. To serve it under a path, wrap it in [http.StripPrefix].
 type Gateway struct {
-	cfg     Config
-	rt      *runtime.Runtime
-	handler http.Handler
-	origins origins
-	quotas  *quotas
+	cfg      Config
+	rt       *runtime.Runtime
+	handler  http.Handler
+	origins  origins
+	quotas   *quotas
+	logQueue *logqueue.Queue
 	// implicit is who a request without credentials comes from: with no auth the one user, and else nil.
 	implicit      *Principal
 	implicitHello json.RawMessage
@@ -84,6 +86,7 @@ func New(cfg Config) (*Gateway, error) {
 	cfg.Heartbeat = cmp.Or(cfg.Heartbeat, 20*time.Second)
 	cfg.Limits = cfg.Limits.withDefaults()
 	g := &Gateway{cfg: cfg, rt: cfg.Runtime, quotas: newQuotas(cfg.Limits, cfg.Auth != nil), sockets: map[*socket]struct{}{}}
+	g.cfg.Log, g.logQueue = logqueue.New(cfg.Log)
 	g.readers.Run, g.writers.Run = (*socket).read, (*socket).writePass
 	g.tasks.Run = func(task func()) { task() }
 	if cfg.Auth == nil {
@@ -142,6 +145,7 @@ func (g *Gateway) Close() {
 		}
 	}).Stop()
 	g.running.Wait()
+	g.logQueue.Flush()
 }
 
 func (g *Gateway) serveReady(w http.ResponseWriter, r *http.Request) {

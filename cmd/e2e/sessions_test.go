@@ -95,7 +95,7 @@ func TestDeleteCancelsTellsReadersAndTakesTheBytesOffTheDisk(t *testing.T) {
 	}
 	require.Equal(t, protocol.ResetDeleted, socket.Resets[0].Reason)
 	require.Eventually(t, func() bool { return !sessionsOnDisk(server.Store) }, testkit.Patience, 100*time.Millisecond)
-	require.Equal(t, 2, strings.Count(server.Log(), `"outcome":"cancelled"`))
+	require.Eventually(t, func() bool { return strings.Count(server.Log(), `"outcome":"cancelled"`) == 2 }, testkit.Patience, 10*time.Millisecond)
 
 	socket.Events = nil
 	require.False(t, *socket.Do(promptOf("a", "r1", "/stream 1 0")).Duplicate)

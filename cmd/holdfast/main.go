@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/alecthomas/kong"
 )
@@ -61,6 +62,7 @@ func main() {
 }
 
 func fail(code int, err error) {
+	time.AfterFunc(time.Second, func() { os.Exit(code) }) // in case standard error is blocked
 	fmt.Fprintln(os.Stderr, "holdfast:", strings.Join(strings.Fields(err.Error()), " "))
 	os.Exit(code)
 }

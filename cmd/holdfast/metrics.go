@@ -6,6 +6,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -13,12 +14,14 @@ import (
 
 // observe fills in the observers, and gives the metrics that they feed. Each label has a
 // fixed set of values, and each series starts at 0, so that an alert sees its first rise.
-func observe(rt *runtime.Observer, gw *gateway.Observer) prometheus.Gatherer {
+func observe(rt *runtime.Observer, gw *gateway.Observer, log *logqueue.Queue) prometheus.Gatherer {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m := instruments{promauto.With(prometheus.WrapRegistererWithPrefix("holdfast_", registry))}
 
 	m.NewGauge(prometheus.GaugeOpts{Name: "build_info", Help: "The version that runs.", ConstLabels: prometheus.Labels{"version": version()}}).Set(1)
+	m.NewCounterFunc(prometheus.CounterOpts{Name: "log_lines_dropped_total", Help: "Lines that standard error did not take in time."},
+		func() float64 { return float64(log.Dropped()) })
 	sockets := m.NewGaugeVec(prometheus.GaugeOpts{Name: "sockets", Help: "Open WebSockets and SSE streams."}, []string{"transport"})
 	sockets.WithLabelValues("websocket")
 	sockets.WithLabelValues("sse")

@@ -12,6 +12,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 )
 
 type serveCmd struct {
@@ -37,7 +38,8 @@ func (c *serveCmd) Validate(command *kong.Context) error {
 }
 
 func (c *serveCmd) Run(ctx context.Context) error {
-	log := c.logger()
+	log, logQueue := c.logger()
+	defer logQueue.Flush()
 	rtConfig := runtime.Config{Retention: time.Duration(c.Retention), Lease: c.Lease, Log: log}
 	gwConfig := gateway.Config{Heartbeat: c.Heartbeat, Log: log}
 	// What is started here lasts through the drain, which begins when ctx ends.
@@ -56,7 +58,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 
 	upstream := http.DefaultTransport.(*http.Transport).Clone()
 	upstream.MaxIdleConns, upstream.MaxIdleConnsPerHost = 1024, 1024
-	transport, stopTelemetry, err := c.Telemetry.start(life, &rtConfig, &gwConfig, upstream)
+	transport, stopTelemetry, err := c.Telemetry.start(life, &rtConfig, &gwConfig, logQueue, upstream)
 	if err != nil {
 		return err
 	}
@@ -79,11 +81,11 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		return err
 	}
 	defer gwConfig.Runtime.Close()
-	return c.serve(ctx, listener, gwConfig)
+	return c.serve(ctx, listener, gwConfig, logQueue)
 }
 
 // serve runs the gateway until ctx ends, and then drains.
-func (c *serveCmd) serve(ctx context.Context, listener net.Listener, cfg gateway.Config) error {
+func (c *serveCmd) serve(ctx context.Context, listener net.Listener, cfg gateway.Config, logQueue *logqueue.Queue) error {
 	gw, err := gateway.New(cfg)
 	if err != nil {
 		return err
@@ -94,9 +96,12 @@ func (c *serveCmd) serve(ctx context.Context, listener net.Listener, cfg gateway
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(gw.Listener(listener)) }()
-	greet(listener.Addr().(*net.TCPAddr), cfg.Auth != nil)
 	cfg.Log.Info().Str("version", version()).Stringer("listen", listener.Addr()).Str("agent", cfg.Runtime.AgentName()).
 		Int("max_sockets", cfg.Limits.Sockets).Msg("serving")
+	go func() { // standard output can block too, and must not keep the server from stopping
+		logQueue.Flush()
+		greet(listener.Addr().(*net.TCPAddr), cfg.Auth != nil)
+	}()
 
 	select {
 	case err = <-failed:

@@ -11,6 +11,7 @@ import (
 
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 )
 
@@ -20,8 +21,8 @@ type telemetryFlags struct {
 
 // start sets the hooks of whichever of metrics and traces is asked for. It gives
 // the transport for the agent's requests, and the function that stops both.
-func (f *telemetryFlags) start(ctx context.Context, rt *runtime.Config, gw *gateway.Config, upstream http.RoundTripper) (http.RoundTripper, func(), error) {
-	stopMetrics, err := f.serveMetrics(rt, gw)
+func (f *telemetryFlags) start(ctx context.Context, rt *runtime.Config, gw *gateway.Config, log *logqueue.Queue, upstream http.RoundTripper) (http.RoundTripper, func(), error) {
+	stopMetrics, err := f.serveMetrics(rt, gw, log)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -36,7 +37,7 @@ func (f *telemetryFlags) start(ctx context.Context, rt *runtime.Config, gw *gate
 	}, nil
 }
 
-func (f *telemetryFlags) serveMetrics(rt *runtime.Config, gw *gateway.Config) (stop func(), err error) {
+func (f *telemetryFlags) serveMetrics(rt *runtime.Config, gw *gateway.Config, log *logqueue.Queue) (stop func(), err error) {
 	if f.MetricsListen == "" {
 		return func() {}, nil
 	}
@@ -45,7 +46,7 @@ func (f *telemetryFlags) serveMetrics(rt *runtime.Config, gw *gateway.Config) (s
 		return nil, fmt.Errorf("--metrics-listen: %w; give a free address, such as 127.0.0.1:9090", err)
 	}
 	routes := http.NewServeMux()
-	routes.Handle("/metrics", promhttp.HandlerFor(observe(&rt.Observer, &gw.Observer), promhttp.HandlerOpts{}))
+	routes.Handle("/metrics", promhttp.HandlerFor(observe(&rt.Observer, &gw.Observer, log), promhttp.HandlerOpts{}))
 	// The command line is left out, since it may hold a database's password.
 	routes.HandleFunc("/debug/pprof/", pprof.Index)
 	routes.HandleFunc("/debug/pprof/profile", pprof.Profile)

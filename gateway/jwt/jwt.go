@@ -12,6 +12,7 @@ import (
 	gojwt "github.com/golang-jwt/jwt/v5"
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/rs/zerolog"
 )
 
@@ -49,7 +50,8 @@ type Verifier struct {
 	parser *gojwt.Parser
 	keys   *keySet // nil without a JWKSURL
 	// rareLog is for refusals, which clients can cause at will.
-	rareLog zerolog.Logger
+	rareLog  zerolog.Logger
+	logQueue *logqueue.Queue
 }
 
 // New makes a verifier. With a JWKSURL it keeps the keys fresh in the background
@@ -65,13 +67,14 @@ func New(cfg Config) (*Verifier, error) {
 	if len(cfg.Claims) > 0 && cfg.JWKSURL == "" {
 		return nil, errors.New("required claims apply only to a provider's tokens, so they need a JWKS")
 	}
-	v := &Verifier{cfg: cfg, rareLog: cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
+	log, logQueue := logqueue.New(cfg.Log)
+	v := &Verifier{cfg: cfg, logQueue: logQueue, rareLog: log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})}
 	if cfg.JWKSURL != "" {
 		if cfg.Issuer == "" || cfg.Audience == "" {
 			return nil, fmt.Errorf("a JWKS needs an issuer, and an audience or %q, or other applications' tokens would be accepted", NoAudience)
 		}
 		var err error
-		if v.keys, err = newKeySet(cfg.JWKSURL, cfg.Transport, cfg.Log); err != nil {
+		if v.keys, err = newKeySet(cfg.JWKSURL, cfg.Transport, log); err != nil {
 			return nil, err
 		}
 		methods = append(methods, "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA")
@@ -100,6 +103,7 @@ func (v *Verifier) Close() {
 	if v.keys != nil {
 		v.keys.close()
 	}
+	v.logQueue.Flush()
 }
 
 // Authenticate is a [gateway.Authenticator]. Its errors never repeat the token.

@@ -53,12 +53,14 @@ func TestAProvidersTokenGetsInOnlyWithTheClaimsThatTheOperatorNamed(t *testing.T
 				token := sign(t, gojwt.SigningMethodEdDSA, "k", key, c.token)
 				if c.refusedFor == "" {
 					require.NoError(t, check(t, v, token))
+					synctest.Wait()
 					require.Empty(t, log.String())
 					return
 				}
 				for range 20 {
 					require.ErrorContains(t, check(t, v, token), c.refusedFor)
 				}
+				synctest.Wait()
 				require.Contains(t, log.String(), c.advice)
 				require.Less(t, strings.Count(log.String(), "\n"), 10, "a client cannot fill the log")
 			})
