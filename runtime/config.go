@@ -51,7 +51,7 @@ type Config struct {
 	// Lease is how long a silent instance keeps its runs in a [SharedStore]. The default is 8 seconds.
 	Lease time.Duration
 
-	// Log never gets a prompt or a model's output. The default logs nothing.
+	// Log never gets a prompt or a model's output, and nothing waits for it. The default logs nothing.
 	Log      zerolog.Logger
 	Observer Observer
 	Tracer   Tracer

@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/maintenance"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/pacing"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/rs/zerolog"
 )
@@ -30,7 +31,8 @@ type Runtime struct {
 	id     string
 	shared SharedStore // nil unless the store is one
 	// rareLog is for faults that repeat at each poll.
-	rareLog zerolog.Logger
+	rareLog  zerolog.Logger
+	logQueue *logqueue.Queue
 
 	mu       sync.Mutex
 	sessions map[Key]*session
@@ -69,8 +71,10 @@ func Start(cfg Config) (*Runtime, error) {
 			return nil, err
 		}
 	}
+	var logQueue *logqueue.Queue
+	cfg.Log, logQueue = logqueue.New(cfg.Log)
 	rt := &Runtime{
-		cfg: cfg.WithDefaults(), id: rand.Text()[:12],
+		cfg: cfg.WithDefaults(), id: rand.Text()[:12], logQueue: logQueue,
 		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		sessions: map[Key]*session{}, schedule: pacing.New[*session](), stopped: make(chan struct{}),
 		recent: eventlog.Recent{Limit: eventlog.RecentBytes},
@@ -168,6 +172,7 @@ func (rt *Runtime) Close() {
 			s.pending = nil
 		})
 		waitAtMost(&rt.working, time.Second)
+		rt.logQueue.Flush()
 	})
 }
 

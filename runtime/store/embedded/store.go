@@ -10,10 +10,12 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/rs/zerolog"
 
 	"github.com/holdfast-gateway/holdfast/runtime/store"
@@ -38,10 +40,11 @@ type Options struct {
 
 // Store is a [store.Store] on Pebble.
 type Store struct {
-	dir  directory
-	opts Options
-	lock *pebble.Lock
-	db   *pebble.DB
+	dir      directory
+	opts     Options
+	logQueue *logqueue.Queue
+	lock     *pebble.Lock
+	db       *pebble.DB
 
 	views   views
 	writer  writer
@@ -65,6 +68,8 @@ func OpenMemory() (*Store, error) {
 // an older format. Only the owner can read the directory afterwards. Each error is one line.
 func Open(dir string, opts Options) (*Store, error) {
 	s := &Store{opts: opts, dir: directory{fs: cmp.Or(opts.FS, vfs.Default), path: dir, native: opts.FS == nil}}
+	s.opts.Log, s.logQueue = logqueue.New(opts.Log)
+	defer s.logQueue.Flush() // a failure to open may end the process
 	fresh, err := s.dir.inspect(opts.ReadOnly)
 	if err != nil {
 		return nil, err
@@ -149,6 +154,7 @@ func (s *Store) fail(cause error) {
 			s.opts.Fatal(err)
 			return
 		}
+		time.AfterFunc(time.Second, func() { os.Exit(1) }) // in case standard error is blocked
 		fmt.Fprintln(os.Stderr, "holdfast:", err)
 		os.Exit(1)
 	})
@@ -203,6 +209,7 @@ func (s *Store) Close() (err error) {
 			err = s.db.Flush() // so that the next start has no log to replay
 		}
 		err = errors.Join(err, s.writer.batch.Close(), s.db.Close(), s.lock.Close())
+		s.logQueue.Flush()
 	})
 	return err
 }

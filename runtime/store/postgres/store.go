@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -39,7 +40,8 @@ type Options struct {
 // Store is a [store.SharedStore] on PostgreSQL.
 type Store struct {
 	reader
-	opts Options
+	opts     Options
+	logQueue *logqueue.Queue
 	// Commits and their notices have a pool of their own, so that no reader delays them.
 	reads, writes *pgxpool.Pool
 	notifier      notifier
@@ -69,6 +71,8 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 	}
 	defer func() { _ = conn.Close(ctx) }()
 	s := &Store{opts: opts}
+	s.opts.Log, s.logQueue = logqueue.New(opts.Log)
+	defer s.logQueue.Flush() // a failure to open may end the process
 	if err := s.start(ctx, conn, config); err != nil {
 		return nil, explain(config, err)
 	}
@@ -224,6 +228,7 @@ func (s *Store) Close() error {
 		s.notifier.stop()
 		s.writes.Close()
 		s.reads.Close()
+		s.logQueue.Flush()
 	})
 	return nil
 }

@@ -1,0 +1,54 @@
+package gateway_test
+
+import (
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/gateway"
+	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/rs/zerolog"
+	"github.com/stretchr/testify/require"
+)
+
+// blockedLog takes nothing until open is closed.
+type blockedLog struct {
+	open chan struct{}
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (l *blockedLog) Write(p []byte) (int, error) {
+	<-l.open
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(p)
+}
+
+func (l *blockedLog) count(text string) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return strings.Count(l.text.String(), text)
+}
+
+func TestAProgramsOwnLoggerThatBlocksHoldsUpNoRunAndNoShutdown(t *testing.T) {
+	t.Parallel()
+	out := &blockedLog{open: make(chan struct{})}
+	log := zerolog.New(out).With().Str("app", "shop").Logger()
+	server := serve(t, runtime.Config{Log: log}, gateway.Config{Log: log})
+	unblock := sync.OnceFunc(func() { close(out.open) })
+	defer unblock()
+	socket := server.dial()
+	for i := range 5 {
+		id := fmt.Sprint("s", i)
+		socket.Do(promptOf(id, "r1", "/stream 1 0"))
+		socket.Until(endOf(id, "r1"))
+	}
+	server.stop()
+
+	unblock()
+	require.Eventually(t, func() bool { return out.count(`"message":"run ended"`) == 5 }, patience, time.Millisecond)
+	require.Equal(t, out.count("\n"), out.count(`"app":"shop"`))
+}
