@@ -25,7 +25,7 @@ test: tools $(MODULES) build bin/holdfast-format1
 
 # The in-process tests: no race detector, no built binary, no PostgreSQL and no Node.
 test-quick:
-	CGO_ENABLED=0 go test -short $$(go list ./... | grep -v -e /cmd/e2e -e /store/postgres)
+	CGO_ENABLED=0 go test -short $$(go list ./... | grep -v /cmd/e2e)
 
 # The seeded tests at their full length.
 test-long: export HOLDFAST_TEST_LONG := 1

@@ -106,7 +106,8 @@ func (s Session) Until(match func(protocol.Event) bool) []protocol.Event {
 			if err == nil {
 				err = log.Add(event)
 			}
-			if events = append(events, event); err != nil {
+			events = append(events, event)
+			if err != nil {
 				s.T.Fatalf("%v, in %v", err, Types(events))
 			}
 			if match(event) {

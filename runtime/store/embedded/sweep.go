@@ -124,19 +124,20 @@ func (sw *sweeper) run(ctx context.Context, s *Store) {
 		if erase || len(logs) > 0 {
 			done, err = s.sweep(ctx, logs)
 		}
-		if pause = quietAfter; err != nil && ctx.Err() == nil {
+		pause = quietAfter
+		if err != nil && ctx.Err() == nil {
 			s.opts.Log.Error().Err(oneLine{err}).Str("store", s.dir.path).Msg("deleted data is still on the disk")
 			pause = eraseWithin
 		}
 		if done && quiet {
 			return
 		} else if !done {
-			sw.putBack(logs, erasedAt)
+			sw.requeue(logs, erasedAt)
 		}
 	}
 }
 
-func (sw *sweeper) putBack(logs []store.LogID, erasedAt time.Time) {
+func (sw *sweeper) requeue(logs []store.LogID, erasedAt time.Time) {
 	sw.mu.Lock()
 	defer sw.mu.Unlock()
 	if !erasedAt.IsZero() {
@@ -198,7 +199,7 @@ func (s *Store) sweep(ctx context.Context, logs []store.LogID) (done bool, err e
 		s.writer.remove(mark)
 	}
 	s.writer.earliest = noTimes()
-	err = s.commit()
+	err = s.commitLocked()
 	return err == nil && len(marks) < maxSweptLogs, err
 }
 

@@ -65,7 +65,8 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 	for _, c := range changes {
 		c.Err = nil
 		if !c.Known {
-			if c.Record, c.Err = w.view.record(c.Key); c.Err != nil && !errors.Is(c.Err, store.ErrDamaged) {
+			c.Record, c.Err = w.view.record(c.Key)
+			if c.Err != nil && !errors.Is(c.Err, store.ErrDamaged) {
 				return c.Err
 			}
 		}
@@ -84,7 +85,7 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 	if w.batch.Empty() {
 		return nil
 	}
-	if err := s.commit(); err != nil {
+	if err := s.commitLocked(); err != nil {
 		return err
 	}
 	s.sweeper.note(w.removed, w.erased)
@@ -95,8 +96,8 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 	return nil
 }
 
-// commit makes the writer's batch durable, and then visible.
-func (s *Store) commit() error {
+// commitLocked makes the writer's batch durable, and then visible.
+func (s *Store) commitLocked() error {
 	if err := errors.Join(s.writer.batch.Commit(pebble.Sync), s.failed()); err != nil {
 		return err
 	}

@@ -56,11 +56,13 @@ func (s *Store) Watch(ctx context.Context, hint func(keys []store.Key)) {
 			return
 		case <-poll.C:
 		case n := <-heard:
-			if keys, interval = n.keys, fastPoll; n.listening {
+			keys, interval = n.keys, fastPoll
+			if n.listening {
 				interval = slowPoll
 			}
 		}
-		if hint(keys); keys == nil {
+		hint(keys)
+		if keys == nil {
 			poll.Reset(interval)
 		}
 	}

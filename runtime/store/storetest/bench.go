@@ -20,7 +20,8 @@ func Deltas(t testing.TB, s store.Store, sessions int) (commit func()) {
 	ctx := t.Context()
 	decide := func(store.Tx) error { //nolint:unparam // Update fixes the signature
 		for i, c := range changes {
-			if c.Write = store.WriteProgress; !c.Known {
+			c.Write = store.WriteProgress
+			if !c.Known {
 				c.Write, c.Record, c.Known = store.WriteAll, running(logID(i)), true
 			}
 			c.Blocks[0] = store.Block{First: c.Record.Next, Last: c.Record.Next, Data: data}

@@ -25,7 +25,8 @@ func (m *model) apply(c *store.Change) {
 	}
 	r := c.Record
 	r.Version = 0
-	if m.records[c.Key] = r; !r.Exists() {
+	m.records[c.Key] = r
+	if !r.Exists() {
 		delete(m.records, c.Key)
 	}
 	delete(m.blocks, c.Erase)
@@ -60,7 +61,8 @@ func (m *model) span(s store.Span) []store.Block {
 	blocks := pick(all, s.Reverse, len(all), func(b store.Block) bool { return max(b.First, s.From) <= min(b.Last, s.To) })
 	size := 0
 	for i, b := range blocks {
-		if size += len(b.Data); size >= s.MaxBytes {
+		size += len(b.Data)
+		if size >= s.MaxBytes {
 			return blocks[:i+1]
 		}
 	}

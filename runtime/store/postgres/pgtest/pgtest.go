@@ -35,6 +35,7 @@ func URL(t testing.TB) string {
 // Open gives the environment's server, or else a throwaway one.
 func Open(t testing.TB) *Server {
 	t.Helper()
+	skipIfShort(t)
 	given := os.Getenv("HOLDFAST_TEST_POSTGRES")
 	if given == "" {
 		return Start(t)

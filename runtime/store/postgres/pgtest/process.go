@@ -39,6 +39,13 @@ func Program(t testing.TB, name string) string {
 	return path
 }
 
+func skipIfShort(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("-short leaves out the tests that need PostgreSQL")
+	}
+}
+
 // process is a server with a directory and a loopback port of its own.
 type process struct {
 	dir, port string
@@ -51,6 +58,7 @@ type process struct {
 
 func newProcess(t testing.TB, quit os.Signal) *process {
 	t.Helper()
+	skipIfShort(t)
 	p := &process{uid: -1, gid: -1, quit: quit, port: freePort(t)}
 	if os.Geteuid() == 0 {
 		nobody, err := user.Lookup("nobody")
