@@ -159,6 +159,9 @@ func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) 
 	s := c.session
 	s.mu.Lock()
 	view, epoch := c.rt.viewLocked(s), s.epoch
+	if c.epoch == epoch {
+		c.followLocked() // the head may have moved since Poll
+	}
 	s.mu.Unlock()
 	switch {
 	case view.Log != c.head.Log || c.next < view.State.Floor: // a reset has become due since Poll

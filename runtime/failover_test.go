@@ -164,6 +164,21 @@ func TestAfterAFailover(t *testing.T) {
 			commit()
 			require.Equal(t, want, db.instance().replay())
 		},
+		"an import that lost a part of a large session leaves none of it": func(t *testing.T, db rewind) {
+			s := startStory(t, emptyStore(t), 0)
+			s.tell("r1", "noise 3500")
+			store, afterCommits := storeOn(t, db.url), []func(){db.mark, db.failOver}
+			_, err := runtime.Import(t.Context(), hooked{store, func(commit func() error) error {
+				err := commit()
+				if len(afterCommits) > 0 {
+					afterCommits[0]()
+					afterCommits = afterCommits[1:]
+				}
+				return err
+			}}, strings.NewReader(exportAll(t, s.store)))
+			require.ErrorContains(t, err, "import it again")
+			require.Empty(t, sessionIDs(t, store))
+		},
 		"compaction still packs a session that streams": func(t *testing.T, db rewind) {
 			s := db.instance()
 			s.tell("r1", "say 20")

@@ -42,6 +42,8 @@ type importedSession struct {
 	lastSeq, lastTime int64
 	// staged says that earlier parts are stored, and dropped that none shall be.
 	staged, dropped bool
+	// parts counts those that are stored. The staged record counts them too, in Outputs, so one that a failover has lost is missed.
+	parts int64
 	// existing is the record that the store had under its key.
 	existing store.Record
 }
@@ -84,22 +86,29 @@ func (l *importWriter) stage(ctx context.Context, a *importedSession) error {
 	}
 	first := !a.staged
 	a.staged = true // also if the commit's reply is lost
+	defer func() { a.parts++ }()
 	return l.update(ctx, []store.Key{a.stagingKey()}, func(tx store.Tx, changes []*store.Change) error {
 		c := changes[0]
 		if first {
 			c.Erase = c.Record.Log
-		} else if c.Record.Log != a.record.Log {
+		} else if !a.stagedIn(&c.Record) {
 			return a.lostStage()
 		}
 		c.Write, c.Blocks, c.Entries = store.WriteAll, a.blocks, a.entries
 		c.Record = store.Record{Log: a.record.Log, State: []byte("{}")}
+		c.Record.Outputs = a.parts + 1
 		c.Record.Times[store.NeedsCompaction] = tx.Now() + stagingLife.Milliseconds()
 		return nil
 	})
 }
 
+// stagedIn reports whether a record holds all that has been staged of the session.
+func (a *importedSession) stagedIn(r *store.Record) bool {
+	return r.Log == a.record.Log && r.Outputs == a.parts
+}
+
 func (a *importedSession) lostStage() error {
-	return fmt.Errorf("%s was taken over by another import, or waited too long for its input; import it again", describe(a.key))
+	return fmt.Errorf("%s was taken over by another import, waited too long for its input, or lost a part in a failover; import it again", describe(a.key))
 }
 
 // finish takes a session that has been read to its end.
@@ -119,7 +128,7 @@ func (l *importWriter) finish(ctx context.Context, a *importedSession) error {
 	}
 	err := l.update(ctx, []store.Key{a.stagingKey(), a.key}, func(_ store.Tx, changes []*store.Change) error {
 		staged := changes[0]
-		if staged.Record.Log != a.record.Log {
+		if !a.stagedIn(&staged.Record) {
 			return a.lostStage()
 		}
 		staged.Write, staged.Record = store.WriteAll, store.Record{}

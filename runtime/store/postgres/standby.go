@@ -28,6 +28,15 @@ var (
 	errStandby     = errors.New("the server is a standby, which may be behind")
 )
 
+// requirePrimary refuses a standby, so that the URL's next host is tried.
+func requirePrimary(ctx context.Context, conn *pgconn.PgConn) error {
+	result := conn.ExecParams(ctx, "SELECT pg_is_in_recovery()", nil, nil, nil, nil).Read()
+	if result.Err == nil && string(result.Rows[0][0]) == "t" {
+		return advice("is a standby; give the URL of the primary server")
+	}
+	return result.Err
+}
+
 // noteCancelledWait hears the warning that is the only sign of such a commit: the COMMIT itself succeeds.
 func noteCancelledWait(conn *pgconn.PgConn, notice *pgconn.Notice) {
 	if notice.Routine == "SyncRepWaitForLSN" { // the message may be in any language

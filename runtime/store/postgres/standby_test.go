@@ -2,6 +2,8 @@ package postgres_test
 
 import (
 	"context"
+	"net/url"
+	"strings"
 	"testing"
 	"time"
 
@@ -60,6 +62,10 @@ func TestAnInstanceWaitsForTheStandbysPromotionAndThenGetsNewTerms(t *testing.T)
 	s := open(t, link.URL, postgres.Options{})
 	mustAdd(t, s, "a")
 	pair.CatchUp(t)
+	standby, err := url.Parse(pair.Standby.URL())
+	require.NoError(t, err)
+	mustAdd(t, open(t, strings.Replace(pair.Primary.URL(), "@", "@"+standby.Host+",", 1), postgres.Options{}), "b")
+	checkRefusal(t, pair.Standby.URL(), postgres.Options{}, "give the URL of the primary")
 	pair.Replication.Cut()
 	terms := map[int64]bool{}
 	takeTerms := func() {

@@ -65,6 +65,9 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !opts.ReadOnly {
+		config.ConnConfig.ValidateConnect = requirePrimary
+	}
 	conn, err := pgx.ConnectConfig(ctx, config.ConnConfig)
 	if err != nil {
 		return nil, explain(config, err)
@@ -102,9 +105,6 @@ func (s *Store) start(ctx context.Context, conn *pgx.Conn, config *pgxpool.Confi
 			_, err := conn.Exec(ctx, `SELECT set_config('plan_cache_mode', 'force_generic_plan', false), `+indexOnly(false))
 			return err
 		}
-	}
-	if !s.opts.ReadOnly {
-		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary // of several hosts, too
 	}
 	if s.reads, err = pgxpool.NewWithConfig(context.WithoutCancel(ctx), config); err != nil {
 		return err
