@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -24,6 +25,9 @@ const (
 // child is one run of a stdio server, as a transport of the SDK's.
 type child struct {
 	Server
+	translator
+	// lost hears that the server can no longer be reached.
+	lost  func()
 	group *group
 
 	mu     sync.Mutex
@@ -31,8 +35,15 @@ type child struct {
 }
 
 // Connect starts the server in a group that ends with this process, however that ends.
-func (c *child) Connect(ctx context.Context) (sdk.Connection, error) {
-	cmd := exec.CommandContext(context.WithoutCancel(ctx), c.Command, c.Args...)
+func (c *child) Connect(ctx context.Context) (_ sdk.Connection, err error) {
+	ctx, terminate := context.WithCancel(context.WithoutCancel(ctx))
+	defer func() {
+		if err != nil {
+			terminate()
+		}
+	}()
+	cmd := exec.CommandContext(ctx, c.Command, c.Args...)
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.Dir, cmd.Stderr, cmd.WaitDelay = c.Dir, c, exitWait
 	cmd.Env = []string{} // Nil would mean all of ours.
 	for name := range strings.FieldsSeq(inherited) {
@@ -43,14 +54,25 @@ func (c *child) Connect(ctx context.Context) (sdk.Connection, error) {
 	for name, value := range c.Env {
 		cmd.Env = append(cmd.Env, name+"="+value)
 	}
-	var err error
 	if c.group, err = newGroup(cmd); err != nil {
 		return nil, err
 	}
-	conn, err := (&sdk.CommandTransport{Command: cmd, TerminateDuration: exitWait, MaxLineLength: messageBytes}).Connect(ctx)
+	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
 	}
+	stdout, err := cmd.StdoutPipe()
+	if err != nil {
+		return nil, err
+	}
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	conn := newStdioConn(c.translator, stdin, stdout, func() {
+		_ = stdin.Close()
+		time.AfterFunc(exitWait, terminate)
+		_ = cmd.Wait() // Why it ended is in what it wrote.
+	}, c.lost)
 	if err := c.group.started(cmd); err != nil {
 		_ = conn.Close()
 		return nil, err

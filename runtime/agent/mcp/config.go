@@ -46,6 +46,7 @@ type Server struct {
 // fileEntry is a server in a file, with the spellings of the programs that people copy it from.
 type fileEntry struct {
 	Type, Command, Cwd      string
+	EnvFile                 string
 	URL, ServerURL, HTTPURL string
 	Args                    []scalar
 	Env, Headers            map[string]scalar
@@ -62,21 +63,21 @@ type fileEntry struct {
 type scalar = json.RawMessage
 
 // ReadFile reads the servers of an "mcpServers" file, in its order. It may have
-// comments and trailing commas. ${NAME} in a value is taken from the environment.
+// comments and trailing commas. ${NAME} in a value is an editor's variable, or is taken from the environment.
 func ReadFile(path string) ([]Server, error) {
 	data, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the MCP file: %w", err)
 	}
-	servers, err := parse(data)
+	servers, err := parse(data, path)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return servers, nil
 }
 
-func parse(data []byte) ([]Server, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+func parse(data []byte, path string) ([]Server, error) {
+	data, err := decodeText(data)
 	if err != nil {
 		return nil, err
 	}
@@ -94,11 +95,12 @@ func parse(data []byte) ([]Server, error) {
 	}
 	root.Standardize()
 	line := func(offset int) int { return 1 + bytes.Count(data[:min(offset, len(data))], []byte("\n")) }
-	list := cmp.Or(root.Find("/mcpServers"), root.Find("/servers"), &hujson.Value{})
+	list := cmp.Or(root.Find("/mcpServers"), root.Find("/servers"), root.Find("/mcp/servers"), &hujson.Value{})
 	object, ok := list.Value.(*hujson.Object)
 	if !ok {
 		return nil, fmt.Errorf(`line %d: expected an object {"mcpServers": {"NAME": {…}}}`, line(list.StartOffset))
 	}
+	known := editorVariables(path, cmp.Or(root.Find("/inputs"), root.Find("/mcp/inputs")))
 	var servers []Server
 	seen := map[string]bool{}
 	for _, member := range object.Members {
@@ -117,7 +119,7 @@ func parse(data []byte) ([]Server, error) {
 			err = errors.New("an earlier server has the same name")
 		case err == nil:
 			var server Server
-			server, err = entry.server(name)
+			server, err = entry.server(name, known)
 			servers, seen[name] = append(servers, server), true
 		}
 		if err != nil {
@@ -127,16 +129,25 @@ func parse(data []byte) ([]Server, error) {
 	return servers, nil
 }
 
-func (e fileEntry) server(name string) (Server, error) {
-	x := expander{variable: regexp.MustCompile(`\$\{(?:env:)?([^}:]+(?::[^-}][^}]*)?)(:-[^}]*)?\}`)}
+// decodeText gives a file as UTF-8, by its byte-order mark.
+func decodeText(data []byte) ([]byte, error) {
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
+	return data, err
+}
+
+func (e fileEntry) server(name string, known map[string]string) (Server, error) {
+	x := expander{known: known}
 	s := Server{
-		Name: name, Command: x.expand(e.Command), Dir: x.expand(e.Cwd), URL: x.expand(cmp.Or(e.HTTPURL, e.URL, e.ServerURL)),
+		Name: name, Command: x.path(e.Command), Dir: x.path(e.Cwd), URL: x.expand(cmp.Or(e.HTTPURL, e.URL, e.ServerURL)),
 		Env: x.values(e.Env), Headers: x.values(e.Headers),
 		Allow: slices.Concat(e.Allow, e.AutoApprove, e.AlwaysAllow), Shared: e.Shared,
 		Exclude: slices.Concat(e.DisabledTools, e.ExcludeTools), Include: e.IncludeTools,
 	}
 	for _, arg := range e.Args {
 		s.Args = append(s.Args, x.scalar(arg))
+	}
+	if e.EnvFile != "" {
+		x.addEnvFile(s.Env, x.path(e.EnvFile))
 	}
 	if e.Type == "sse" {
 		return s, errors.New(`the type "sse" is not supported; use the server's streamable HTTP URL, which usually ends in /mcp`)
@@ -180,44 +191,4 @@ func (s Server) secrets() []string {
 		secrets = append(append(secrets, upstream.URLSecrets(address)...), address.EscapedPath()) // Hosted servers put keys in the path.
 	}
 	return secrets
-}
-
-// expander fills in ${NAME}, ${env:NAME} and ${NAME:-default}, and keeps an error.
-type expander struct {
-	variable *regexp.Regexp
-	err      error
-}
-
-func (x *expander) expand(text string) string {
-	return x.variable.ReplaceAllStringFunc(text, func(reference string) string {
-		parts := x.variable.FindStringSubmatch(reference)
-		name, fallback := parts[1], parts[2]
-		value, set := os.LookupEnv(name)
-		switch {
-		case strings.HasPrefix(strings.ToUpper(name), "HOLDFAST_"):
-			x.err = fmt.Errorf("%s is Holdfast's own, and is not given to tool servers", name)
-		case !set && fallback == "":
-			x.err = fmt.Errorf("the environment variable %s is not set", name)
-		}
-		return cmp.Or(value, strings.TrimPrefix(fallback, ":-"))
-	})
-}
-
-func (x *expander) scalar(raw scalar) string {
-	var text string
-	switch {
-	case raw[0] == '{' || raw[0] == '[':
-		x.err = errors.New("each of args, env and headers must be a string")
-	case json.Unmarshal(raw, &text) != nil:
-		return string(raw)
-	}
-	return x.expand(text)
-}
-
-func (x *expander) values(raw map[string]scalar) map[string]string {
-	values := make(map[string]string, len(raw))
-	for name, value := range raw {
-		values[name] = x.scalar(value)
-	}
-	return values
 }
