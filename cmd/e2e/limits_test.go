@@ -3,9 +3,12 @@
 package e2e
 
 import (
+	"debug/buildinfo"
 	"fmt"
 	"net/http"
 	"os"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -27,6 +30,11 @@ const (
 
 // capped has the kernel refuse the server more than limitsMemory, which would end it. testkit caps each wait.
 func capped(t *testing.T, server *testkit.Server) *testkit.Server {
+	build, err := buildinfo.ReadFile(testkit.Binary(t))
+	require.NoError(t, err)
+	if slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return server // most of that build's memory is the race detector's
+	}
 	require.NoError(t, unix.Prlimit(server.PID, unix.RLIMIT_DATA, &unix.Rlimit{Cur: limitsMemory, Max: limitsMemory}, nil))
 	t.Cleanup(func() {
 		t.Logf("peak memory: %d MiB", memoryOf(t, server, "VmHWM")>>20)
