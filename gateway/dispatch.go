@@ -15,6 +15,8 @@ type request struct {
 	// attach makes the cursor of a resume, or of a prompt on a transport that
 	// follows its prompts.
 	attach func(runtime.Key) (*runtime.Cursor, *protocol.Error)
+	// keep takes the hold on a page of history, to release it once the page has been sent.
+	keep func(*runtime.Hold)
 }
 
 // dispatch carries out a request, and calls done once with the answer. It waits
@@ -34,16 +36,32 @@ func (g *Gateway) dispatch(ctx context.Context, req request, done func(protocol.
 	case err != nil:
 		done(protocol.Refusal(err))
 	case f.Type == protocol.Resume:
-		done(g.resume(ctx, cursor, f.ResumeQuery()))
+		done(g.resume(ctx, req, cursor))
 	case f.Type == protocol.History:
-		done(g.rt.History(ctx, key, f.HistoryQuery()))
+		done(g.history(ctx, req, key))
 	default:
 		g.rt.Submit(runtime.Command{Session: key, User: req.who.Sub, Body: f.Command(), Trace: req.trace}, done)
 	}
 }
 
-func (g *Gateway) resume(ctx context.Context, cursor *runtime.Cursor, q protocol.ResumeQuery) protocol.Answer {
-	head, err := cursor.Resume(ctx, q)
+func (g *Gateway) history(ctx context.Context, req request, key runtime.Key) protocol.Answer {
+	hold, err := g.reserve(ctx, req.who)
+	if err != nil {
+		return protocol.Refusal(err)
+	}
+	req.keep(hold)
+	answer := g.rt.History(ctx, key, req.frame.HistoryQuery())
+	hold.Resize(pageBytes(&answer))
+	return answer
+}
+
+func (g *Gateway) resume(ctx context.Context, req request, cursor *runtime.Cursor) protocol.Answer {
+	hold, err := g.reserve(ctx, req.who) // it reads an event to check its time
+	if err != nil {
+		return protocol.Refusal(err)
+	}
+	defer hold.Release()
+	head, err := cursor.Resume(ctx, req.frame.ResumeQuery())
 	if err != nil {
 		return protocol.Refusal(err)
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gorilla/mux"
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
 )
 
 // route is a handler for a known user. It returns the refusal to send, if it has sent nothing.
@@ -67,7 +68,10 @@ func (g *Gateway) serveFrame(w http.ResponseWriter, r *http.Request, who *Princi
 	if err != nil {
 		return err
 	}
-	g.writeAnswer(w, status, g.await(r.Context(), request{who: who, frame: &frame, trace: traceparent(r)}))
+	var hold *runtime.Hold
+	defer func() { hold.Release() }()
+	keep := func(h *runtime.Hold) { hold = h }
+	g.writeAnswer(w, status, g.await(r.Context(), request{who: who, frame: &frame, trace: traceparent(r), keep: keep}))
 	return nil
 }
 
@@ -148,16 +152,20 @@ func (g *Gateway) writeAnswer(w http.ResponseWriter, status int, answer protocol
 			w.Header().Set("Retry-After", "1")
 		}
 	}
-	writeJSON(w, status, answer)
+	writeEncoded(w, status, appendAnswer(nil, answer))
 }
 
 func writeJSON(w http.ResponseWriter, status int, v any) {
+	writeEncoded(w, status, protocol.AppendJSON(nil, v))
+}
+
+func writeEncoded(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", "application/json")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Cache-Control", "no-store")
 	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(answerTimeout))
 	w.WriteHeader(status)
-	_, _ = w.Write(append(protocol.AppendJSON(nil, v), '\n'))
+	_, _ = w.Write(append(body, '\n'))
 }
 
 func statusOf(code protocol.Code) int {

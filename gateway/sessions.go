@@ -31,9 +31,16 @@ func (g *Gateway) serveList(w http.ResponseWriter, r *http.Request, who *Princip
 			return protocol.Errorf(protocol.BadFrame, "unknown field %.40q; the list takes limit, cursor", name)
 		}
 	}
+	hold, refused := g.reserve(r.Context(), who)
+	if refused != nil {
+		return refused
+	}
+	defer hold.Release()
 	page, refused := g.rt.List(r.Context(), q)
 	if refused == nil {
-		writeJSON(w, http.StatusOK, page)
+		body := protocol.AppendJSON(nil, page)
+		hold.Resize(cap(body))
+		writeEncoded(w, http.StatusOK, body)
 	}
 	return refused
 }

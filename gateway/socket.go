@@ -220,13 +220,17 @@ func (s *socket) finishLocked() {
 // release frees a socket that has ended and has no unfinished work.
 func (s *socket) release() {
 	s.mu.Lock()
-	subs, replies, who := s.subs, s.replies, s.who
+	subs, replies, fetches, who := s.subs, s.replies, s.fetches, s.who
 	s.stopExpiryLocked()
 	s.mu.Unlock()
 	for _, sub := range subs {
 		sub.cursor.Close()
 	}
+	for _, f := range fetches {
+		f.hold.Release()
+	}
 	for _, r := range replies {
+		r.hold.Release()
 		if r.sub != nil {
 			r.sub.cursor.Close()
 		}

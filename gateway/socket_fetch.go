@@ -21,6 +21,7 @@ type fetch struct {
 	sent                int64
 	started, slow, done bool
 
+	hold  *runtime.Hold
 	buf   *[]byte
 	batch runtime.Batch
 	err   *protocol.Error
@@ -46,22 +47,29 @@ func (s *socket) startFetchLocked() {
 	f := s.fetches[i]
 	f.started = true
 	s.unfinished++
-	s.g.tasks.Submit(func() { s.runFetch(f) })
+	who := s.who
+	s.g.tasks.Submit(func() { s.runFetch(f, who) })
 }
 
-func (s *socket) runFetch(f *fetch) {
-	timer := time.AfterFunc(slowFetch, func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		f.slow = true
-		s.startFetchLocked()
-	})
+func (s *socket) runFetch(f *fetch, who *Principal) {
 	f.buf = eventsBuffer(f.sub)
-	f.batch, f.err = f.sub.cursor.Next(s.g.ctx, *f.buf)
-	timer.Stop()
+	hold, noRoom := s.g.reserve(s.g.ctx, who)
+	if noRoom != nil {
+		f.batch.More = s.g.ctx.Err() == nil // it asks again, if the socket is still open
+	} else {
+		timer := time.AfterFunc(slowFetch, func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			f.slow = true
+			s.startFetchLocked()
+		})
+		f.batch, f.err = f.sub.cursor.Next(s.g.ctx, *f.buf)
+		timer.Stop()
+		hold.Resize(cap(f.batch.Events))
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	f.done = true
+	f.hold, f.done = hold, true
 	s.finishLocked()
 	s.wakeWriterLocked()
 }

@@ -42,6 +42,8 @@ type reply struct {
 
 	// answer is set once it is known.
 	answer *protocol.Answer
+	// hold counts a page against its user.
+	hold *runtime.Hold
 	// sub takes effect when an ack is sent.
 	sub *subscription
 	// closing, if set, closes the socket after the answer.
@@ -80,6 +82,7 @@ func (s *socket) enqueue(r *reply) (who *Principal, open bool) {
 // submit has the newest reply's frame dispatched in its turn. It waits neither for that, nor for the store.
 func (s *socket) submit(r *reply, req *request) {
 	req.attach = func(key runtime.Key) (*runtime.Cursor, *protocol.Error) { return s.attach(r, key) }
+	req.keep = func(hold *runtime.Hold) { r.hold = hold } // before the answer is set, and read only after it
 	s.mu.Lock()
 	r.request = req
 	s.unfinished++

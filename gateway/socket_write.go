@@ -55,6 +55,7 @@ func (s *socket) nextLocked() (*reply, *fetch, *subscription) {
 // writePass sends what is ready, up to about passBytes, in one write.
 func (s *socket) writePass() {
 	var closing *reply
+	var holds []*runtime.Hold
 	s.conn.Cork()
 	for size := 0; size < passBytes && closing == nil; {
 		s.mu.Lock()
@@ -66,18 +67,26 @@ func (s *socket) writePass() {
 		s.mu.Unlock()
 		if r != nil {
 			size += s.sendReply(r)
+			if r.hold != nil {
+				holds = append(holds, r.hold)
+			}
 			if r.closing != 0 {
 				closing = r
 			}
 		} else if f != nil {
 			size += s.sendFetched(f)
+			holds = append(holds, f.hold)
 		} else if sub != nil {
 			size += s.sendEvents(sub)
 		} else {
 			break
 		}
 	}
-	if err := s.conn.Uncork(); err != nil {
+	err := s.conn.Uncork()
+	for _, hold := range holds {
+		hold.Release()
+	}
+	if err != nil {
 		s.abort()
 	} else if closing != nil {
 		s.close(closing.closing, string(closing.answer.Code))
@@ -99,10 +108,10 @@ func (s *socket) writePass() {
 	}
 }
 
-func (s *socket) send(v any) int {
+func (s *socket) send(answer protocol.Answer) int {
 	buf := wire.GetBuffer()
 	defer wire.PutBuffer(buf)
-	*buf = protocol.AppendJSON(*buf, v)
+	*buf = appendAnswer(*buf, answer)
 	s.conn.AddText(*buf)
 	return len(*buf)
 }
@@ -141,7 +150,7 @@ func (s *socket) sendReply(r *reply) (size int) {
 		}
 	}
 	s.mu.Unlock()
-	size = s.send(answer)
+	size = s.send(*answer)
 	for _, sub := range revoked {
 		size += s.drop(sub, errNotAllowed(sub.sessionID))
 	}
@@ -222,7 +231,9 @@ func (s *socket) sendBatch(sub *subscription, buf *[]byte, batch *runtime.Batch)
 	s.g.cfg.Observer.read(batch)
 	switch {
 	case batch.Reset != nil:
-		return s.send(batch.Reset)
+		*buf = protocol.AppendJSON((*buf)[:0], batch.Reset)
+		s.conn.AddText(*buf)
+		return len(*buf)
 	case batch.Events == nil:
 		return 0
 	}

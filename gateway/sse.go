@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -101,7 +102,7 @@ func (s *stream) follow(r *http.Request, who *Principal) *protocol.Error {
 				return errExpired
 			}
 			var err *protocol.Error
-			if open, err = s.sendBatch(r); err != nil {
+			if open, err = s.sendBatch(r, who); err != nil {
 				return err
 			}
 		case <-heartbeat.C:
@@ -117,10 +118,11 @@ func (s *stream) follow(r *http.Request, who *Principal) *protocol.Error {
 	return nil
 }
 
-func (s *stream) sendBatch(r *http.Request) (open bool, err *protocol.Error) {
+func (s *stream) sendBatch(r *http.Request, who *Principal) (open bool, err *protocol.Error) {
 	in, out := wire.GetBuffer(), wire.GetBuffer()
 	defer wire.PutBuffer(out)
-	batch, err := s.cursor.Next(r.Context(), *in)
+	batch, hold, err := s.next(r.Context(), who, *in)
+	defer hold.Release()
 	if batch.More {
 		s.wake()
 	}
@@ -142,10 +144,24 @@ func (s *stream) sendBatch(r *http.Request) (open bool, err *protocol.Error) {
 		*in = batch.Events
 	}
 	wire.PutBuffer(in)
+	hold.Resize(cap(*out))
 	if len(*out) == 0 {
 		return true, err
 	}
 	return s.send(*out), err
+}
+
+// next reads a batch, with a hold on it unless it is a small one from memory.
+func (s *stream) next(ctx context.Context, who *Principal, buf []byte) (runtime.Batch, *runtime.Hold, *protocol.Error) {
+	if batch, ok := s.cursor.Poll(buf); ok {
+		return batch, nil, nil
+	}
+	hold, noRoom := s.g.reserve(ctx, who)
+	if noRoom != nil {
+		return runtime.Batch{More: true}, nil, nil // it asks again, after any heartbeat that is due
+	}
+	batch, err := s.cursor.Next(ctx, buf)
+	return batch, hold, err
 }
 
 // cutNumber gives the digits of the first field of that name in an encoded event, and what follows them.

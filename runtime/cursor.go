@@ -13,6 +13,9 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
+// pollBytes bounds what a reader that stalls can hold outside its user's budget.
+const pollBytes = 64 << 10
+
 // Cursor is a reader's position in a session's log. Replay and live events are the
 // same to it, and it holds no events, so a slow reader costs nothing and delays
 // nobody. One goroutine at a time may call its methods, but any may call Position and Close.
@@ -126,7 +129,8 @@ func (c *Cursor) resetTo(next int64, st *machine.State, reason string) *protocol
 	return &protocol.Reset{Type: "reset", SessionID: c.session.key.ID, After: next - 1, HasMore: next > st.Floor, Reason: reason}
 }
 
-// Poll is like [Cursor.Next], but never waits. If that would need the store, it reads nothing and reports false.
+// Poll is like [Cursor.Next], but never waits. It gives at most 64 KiB, which need no [Hold].
+// If it would take the store, or the next event is larger, it reads nothing and reports false.
 func (c *Cursor) Poll(buf []byte) (batch Batch, ok bool) {
 	s := c.session
 	s.mu.Lock()
@@ -142,7 +146,7 @@ func (c *Cursor) Poll(buf []byte) (batch Batch, ok bool) {
 	}
 	view := c.rt.viewLocked(s)
 	s.mu.Unlock()
-	events := view.ReadRecent(buf, c.next, view.Next)
+	events := view.ReadRecent(buf, c.next, view.Next, pollBytes)
 	if events == nil {
 		return Batch{}, false
 	}

@@ -101,8 +101,9 @@ func (r *Recent) Expire(now time.Time) {
 func (r *Recent) Holds(t Tail) bool { return t.Next > t.first && t.place/pageBytes >= r.floor.Load() }
 
 // Read appends a tail's events from seq from on and below to, as many as fill a
-// frame and at least one. It gives nil if it does not hold the first of them.
-func (r *Recent) Read(buf []byte, t Tail, from, to int64) []byte {
+// frame and at least one. It gives nil if it does not hold the first of them,
+// and never more than most bytes.
+func (r *Recent) Read(buf []byte, t Tail, from, to int64, most int) []byte {
 	if from < t.first || from >= t.Next || t.Next-from > recentEvents {
 		return nil
 	}
@@ -122,11 +123,17 @@ func (r *Recent) Read(buf []byte, t Tail, from, to int64) []byte {
 		}
 		place, next = int64(binary.LittleEndian.Uint64(piece)), first
 	}
-	full := len(buf) + FrameBytes
+	start := len(buf)
 	for _, events := range slices.Backward(parts) {
-		if room := full - len(buf); len(events) >= room {
+		if room := start + min(FrameBytes, most) - len(buf); len(events) >= room {
 			size, _ := FitLines(events, room)
-			return append(buf, events[:size]...)
+			switch read := len(buf) - start; {
+			case read+size <= most:
+				return append(buf, events[:size]...)
+			case read == 0:
+				return nil
+			}
+			return buf
 		}
 		buf = append(buf, events...)
 	}

@@ -2,6 +2,7 @@ package eventlog
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"testing"
 
@@ -48,7 +49,7 @@ func TestRecentGivesTheEventsThatWereAddedOrNothing(t *testing.T) {
 				}
 				from := rapid.IntRange(0, len(l.lines)-1).Draw(t, "from")
 				to := rapid.IntRange(from+1, len(l.lines)).Draw(t, "to")
-				got := r.Read([]byte("before"), l.tail, int64(from), int64(to))
+				got := r.Read([]byte("before"), l.tail, int64(from), int64(to), math.MaxInt)
 				if got == nil {
 					require.True(t, from < l.unbroken || total-l.since[from] > pageBytes, "the event is recent")
 					return

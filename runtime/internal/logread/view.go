@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -107,17 +108,17 @@ func (v View) Entry(ctx context.Context, name string) ([]byte, error) {
 	return entries[0].Value, err
 }
 
-// ReadRecent is like Read, but gives nil if the first of those events is not in memory.
-func (v View) ReadRecent(buf []byte, from, to int64) []byte {
+// ReadRecent is like Read, but gives nil if the first of those events is not in memory, or has more than most bytes.
+func (v View) ReadRecent(buf []byte, from, to int64, most int) []byte {
 	if v.Recent == nil {
 		return nil
 	}
-	return v.Recent.Read(buf, v.Tail, from, to)
+	return v.Recent.Read(buf, v.Tail, from, to, most)
 }
 
 // Read appends the events from seq from on and below to: at least one, and about a frame's worth at most.
 func (v View) Read(ctx context.Context, buf []byte, from, to int64) ([]byte, error) {
-	if events := v.ReadRecent(buf, from, to); events != nil {
+	if events := v.ReadRecent(buf, from, to, math.MaxInt); events != nil {
 		return events, nil
 	}
 	blocks, err := v.Blocks(ctx, store.Span{From: from, To: to - 1, MaxBytes: ReadBytes})
