@@ -1,6 +1,7 @@
 package mcp_test
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -65,6 +66,9 @@ func TestBrokenFileIsNamedWithItsLine(t *testing.T) {
 		`{"command": "${NOT_SET_ANYWHERE}"}`:                      "NOT_SET_ANYWHERE is not set",
 		`{"command": "${input:token}"}`:                           "input:token is not set",
 		`{"command": "a", "env": {"K": "${HOLDFAST_AGENT_KEY}"}}`: "not given to tool servers",
+		`{"command": "${input:api-key}"}`:                         "INPUT_API_KEY",
+		`{"command": "${command:pick}"}`:                          "only an editor",
+		`{"command": "a", "envFile": "absent.env"}`:               "absent.env",
 		`{"command": "a"}, "s": {"command": "b"}`:                 "same name",
 	} {
 		_, err := read(t, "{\"mcpServers\": {\n\"s\":\n"+entry+"}}")
@@ -75,6 +79,35 @@ func TestBrokenFileIsNamedWithItsLine(t *testing.T) {
 	for _, text := range []string{"", "[]", "{}", `{"mcpServers": []}`} {
 		if _, err := read(t, text); err == nil || !strings.Contains(err.Error(), "line ") {
 			t.Errorf("%q: got %v", text, err)
+		}
+	}
+}
+
+func TestEditorsVariablesAreFilledIn(t *testing.T) {
+	home, cwd := t.TempDir(), t.TempDir()
+	project := filepath.Join(home, "shop")
+	t.Chdir(cwd)
+	t.Setenv("HOME", home)
+	t.Setenv("USERPROFILE", home)
+	t.Setenv("INPUT_API_KEY", "k3y")
+	write := func(path, text string) {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(text), 0o600)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for file, folder := range map[string]string{
+		"shop/.vscode/mcp.json": project, "shop/.cursor/mcp.json": project, "shop/.mcp.json": project, ".cursor/mcp.json": cwd, ".claude.json": cwd,
+	} {
+		write(filepath.Join(folder, ".env"), "\uFEFF# keys\r\nexport A='from file'\r\nB=lost\r\nHOLDFAST_AGENT_KEY=ours\r\n")
+		write(filepath.Join(home, file), `{"inputs": [{"id": "api-key", "default": "unused"}, {"id": "port", "default": "80"},], "servers": {"s": {
+			"command": "~/server", "cwd": "${workspaceFolder}", "envFile": ".env", "env": {"B": "${input:api-key}"},
+			"args": ["${userHome}${/}a${pathSeparator}b", "${workspaceFolderBasename}", "${cwd}", "${input:port}", "~/remote"]}}}`)
+		want := []mcp.Server{{
+			Name: "s", Command: home + "/server", Dir: folder, Env: map[string]string{"A": "from file", "B": "k3y"}, Headers: map[string]string{},
+			Args: []string{filepath.Join(home, "a", "b"), filepath.Base(folder), cwd, "80", "~/remote"},
+		}}
+		if got, err := mcp.ReadFile(filepath.Join(home, file)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v (%v)", file, got, err)
 		}
 	}
 }

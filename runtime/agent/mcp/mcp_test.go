@@ -4,6 +4,7 @@ package mcp_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -30,6 +31,8 @@ func TestMain(m *testing.M) {
 	switch os.Getenv("MCP_TEST_ROLE") {
 	case "server":
 		_ = testServer().Run(context.Background(), &sdk.StdioTransport{})
+	case "unruly":
+		serveUnrulyStdio(os.Getenv("MCP_TEST_HABIT"))
 	case "host":
 		if _, err := mcp.Start(context.Background(), []mcp.Server{stubborn(os.Getenv("MCP_TEST_FIFO"))}, mcp.Options{}); err != nil {
 			panic(err)
@@ -79,12 +82,38 @@ func start(t *testing.T, servers ...mcp.Server) *mcp.Toolbox {
 }
 
 func call(ctx context.Context, box *mcp.Toolbox, name string) string {
-	tool := box.Tools[slices.IndexFunc(box.Tools, func(tool runtime.Tool) bool { return tool.Name == name })]
-	result, err := tool.Run(ctx, runtime.Invocation{Args: []byte("{}")})
+	return callWith(ctx, box, name, struct{}{})
+}
+
+func callWith(ctx context.Context, box *mcp.Toolbox, name string, args any) string {
+	tools := box.Current()
+	i := slices.IndexFunc(tools, func(tool runtime.Tool) bool { return tool.Name == name })
+	if i < 0 {
+		return "no tool " + name
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	encoded, _ := json.Marshal(args)
+	result, err := tools[i].Run(ctx, runtime.Invocation{Args: encoded})
 	if err != nil {
 		return "error: " + err.Error()
 	}
+	if raw, ok := result.(json.RawMessage); ok {
+		return string(raw)
+	}
 	return fmt.Sprint(result)
+}
+
+// patience is far more than anything here takes.
+const patience = 2 * time.Minute
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("never: %s", what)
+		}
+	}
 }
 
 func expect(t *testing.T, got, want string) {
