@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/coder/websocket"
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/gateway/gatewaytest"
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -32,6 +34,8 @@ type faultyStore struct {
 
 	mu    sync.Mutex
 	fault *fault
+	// delay, if set, says how long each call takes until the test ends.
+	delay func() time.Duration
 }
 
 // fault hits calls of a store until it is mended. Unless it has an error, they hang, whatever their context says.
@@ -93,8 +97,15 @@ func (s *faultyStore) set(f *fault) {
 // suffer makes a call about a log, or about none, as the fault in force allows.
 func suffer[T any](s *faultyStore, log runtime.LogID, call func() (T, error)) (result T, err error) {
 	s.mu.Lock()
-	f := s.fault
+	f, delay := s.fault, time.Duration(0)
+	if s.delay != nil {
+		delay = s.delay()
+	}
 	s.mu.Unlock()
+	select {
+	case <-time.After(delay):
+	case <-s.t.Context().Done():
+	}
 	if f == nil || f.logs != nil && !slices.Contains(f.logs, log) {
 		return call()
 	}
@@ -143,11 +154,18 @@ type server struct {
 	gw *gateway.Gateway
 }
 
-func serve(t *testing.T, rtConfig runtime.Config, cfg gateway.Config) *server {
+// start gives a gateway for the demo, and sets cfg.Runtime.
+func start(t *testing.T, rtConfig runtime.Config, cfg *gateway.Config) *gateway.Gateway {
 	rtConfig.Agent, rtConfig.Tools = demo.Agent{}, demo.Tools()
 	cfg.Runtime = rtest.Start(t, rtConfig)
-	gw, err := gateway.New(cfg)
+	gw, err := gateway.New(*cfg)
 	require.NoError(t, err)
+	t.Cleanup(gw.Close)
+	return gw
+}
+
+func serve(t *testing.T, rtConfig runtime.Config, cfg gateway.Config) *server {
+	gw := start(t, rtConfig, &cfg)
 	s := &server{Server: httptest.NewServer(gw), t: t, rt: cfg.Runtime, gw: gw}
 	t.Cleanup(s.stop)
 	return s
@@ -185,6 +203,46 @@ func (s *server) do(method, path, body string) (status int, answer string) {
 // stream opens an SSE stream as an EventSource does, whose lastEventID is empty the first time.
 func (s *server) stream(path, lastEventID string) *gatewaytest.Stream {
 	return gatewaytest.NewStream(s.t, s.request(http.MethodGet, path, "", http.Header{"Last-Event-Id": {lastEventID}})) //nolint:bodyclose // closed with the test
+}
+
+// pipes is a listener whose connections are in memory, so that they work in fake time.
+type pipes struct {
+	net.Listener
+	accepted chan net.Conn
+}
+
+func (p pipes) Accept() (net.Conn, error) {
+	if conn, open := <-p.accepted; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (p pipes) Close() error {
+	close(p.accepted)
+	return nil
+}
+
+// dial opens a socket whose server end is wrapped, unless wrap is nil.
+func (p pipes) dial(t *testing.T, wrap func(net.Conn) net.Conn) *gatewaytest.Socket {
+	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+		client, server := net.Pipe()
+		if wrap != nil {
+			server = wrap(server)
+		}
+		p.accepted <- server
+		return client, nil
+	}}
+	return gatewaytest.Dial(t, "ws://localhost/ws", &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}})
+}
+
+// servePipes is like serve, for a test in fake time.
+func servePipes(t *testing.T, rtConfig runtime.Config, cfg gateway.Config) pipes {
+	cfg.Insecure = true // a pipe has no loopback address
+	listener, server := pipes{accepted: make(chan net.Conn)}, &http.Server{Handler: start(t, rtConfig, &cfg)}
+	go func() { _ = server.Serve(listener) }()
+	t.Cleanup(func() { _ = server.Close() })
+	return listener
 }
 
 var pingFrame = protocol.Frame{Type: protocol.Ping}

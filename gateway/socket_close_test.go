@@ -15,7 +15,6 @@ import (
 	"github.com/holdfast-gateway/holdfast/gateway/gatewaytest"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
-	"github.com/holdfast-gateway/holdfast/runtime/agent/demo"
 	rtest "github.com/holdfast-gateway/holdfast/runtime/runtimetest"
 	"github.com/stretchr/testify/require"
 )
@@ -43,34 +42,6 @@ func TestATextFrameThatIsNotUTF8ClosesTheSocketAndHasNoEffect(t *testing.T) {
 	require.Zero(t, *socket.Answer().Seq, "a character may span fragments")
 }
 
-// pipes is a listener whose connections are in memory, so that they work in fake time.
-type pipes struct {
-	net.Listener
-	accepted chan net.Conn
-}
-
-func (p pipes) Accept() (net.Conn, error) {
-	if conn, open := <-p.accepted; open {
-		return conn, nil
-	}
-	return nil, net.ErrClosed
-}
-
-func (p pipes) Close() error {
-	close(p.accepted)
-	return nil
-}
-
-// dial opens a socket whose server end is wrapped.
-func (p pipes) dial(t *testing.T, wrap func(net.Conn) net.Conn) *gatewaytest.Socket {
-	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
-		client, server := net.Pipe()
-		p.accepted <- wrap(server)
-		return client, nil
-	}}
-	return gatewaytest.Dial(t, "ws://localhost/ws", &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}})
-}
-
 // lateWriter is a connection whose writes arrive at once, but return only once resume is closed.
 type lateWriter struct {
 	net.Conn
@@ -84,24 +55,17 @@ func (w lateWriter) Write(p []byte) (int, error) {
 
 func TestTheAnonymousSocketThatOpenedFirstMakesWayHoweverLateItsHandlerRuns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		gw, err := gateway.New(gateway.Config{
-			Runtime: rtest.Start(t, runtime.Config{Agent: demo.Agent{}}), Limits: gateway.Limits{AnonymousSockets: 2},
-			Auth: func(context.Context, gateway.Credentials) (*gateway.Principal, error) { return nil, nil },
+		listener := servePipes(t, runtime.Config{}, gateway.Config{
+			Limits: gateway.Limits{AnonymousSockets: 2},
+			Auth:   func(context.Context, gateway.Credentials) (*gateway.Principal, error) { return nil, nil },
 		})
-		require.NoError(t, err)
-		t.Cleanup(gw.Close)
-		listener, server := pipes{accepted: make(chan net.Conn)}, &http.Server{Handler: gw}
-		go func() { _ = server.Serve(listener) }()
-		defer server.Close()
-
 		late := make(chan struct{})
-		plain := func(conn net.Conn) net.Conn { return conn }
 		first := listener.dial(t, func(conn net.Conn) net.Conn { return lateWriter{conn, late} })
-		second := listener.dial(t, plain)
+		second := listener.dial(t, nil)
 		synctest.Wait()
 		close(late)
 		time.Sleep(gateway.DefaultLimits().AuthTimeout / 5)
-		listener.dial(t, plain)
+		listener.dial(t, nil)
 		require.EqualValues(t, -1, first.Closed())
 		require.Equal(t, "pong", summary(second.Ask(pingFrame)))
 	})
