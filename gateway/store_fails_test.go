@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"net/http"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/logcheck"
@@ -84,4 +87,16 @@ func TestADamagedLogEndsItsOwnReadersAndNoOthers(t *testing.T) {
 	require.False(t, open)
 	status, _ := server.do("GET", "/api/sessions/a/history?before=9", "")
 	require.Equal(t, http.StatusInternalServerError, status)
+}
+
+func TestAReplayIsTriedAgainThoughItsReaderWasStalledWhenTheReadFailed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := newStore(t, "a")
+		socket := servePipes(t, runtime.Config{Store: store}, gateway.Config{}).dial(t, nil)
+		fault := store.fail(errDown, "a")
+		socket.Send(resumeOf("a"))
+		time.Sleep(time.Second) // the writer waits, since the ack is not read
+		fault.mend()
+		require.NoError(t, logcheck.Check(socket.Until(rtest.Ended("r1"))))
+	})
 }
