@@ -110,6 +110,7 @@ func (g *Gateway) routes() http.Handler {
 	r.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("ok\n")) })
 	r.HandleFunc("/readyz", g.serveReady)
 	r.HandleFunc("/api/hello", g.serveHello).Methods(http.MethodGet)
+	r.HandleFunc("/api/claim", g.serveClaim).Methods(http.MethodPost)
 
 	const session = "/api/sessions/{id}"
 	r.Handle("/api/sessions", g.api(g.serveList)).Methods(http.MethodGet)

@@ -15,6 +15,7 @@ const (
 	MessageDelta      = "message.assistant.delta"
 	ReasoningDelta    = "message.reasoning.delta"
 	MessageCompleted  = "message.assistant.completed"
+	MessageRetracted  = "message.retracted"
 	ToolCall          = "tool.call"
 	ToolResult        = "tool.result"
 	ApprovalRequested = "approval.requested"
@@ -23,6 +24,8 @@ const (
 	SubagentStarted   = "subagent.started"
 	SubagentCompleted = "subagent.completed"
 	Custom            = "custom"
+	Source            = "source"
+	Mark              = "mark"
 	RunRecovered      = "run.recovered"
 	RunRetrying       = "run.retrying"
 	RunUsage          = "run.usage"
@@ -62,6 +65,8 @@ type Data struct {
 	ApprovalID string `json:"approvalId,omitempty"`
 	CallID     string `json:"callId,omitempty"`
 	SubagentID string `json:"subagentId,omitempty"`
+	// ID lets a later custom event update this one.
+	ID string `json:"id,omitempty"`
 
 	Text     string `json:"text,omitempty"`
 	Replaces *int64 `json:"replaces,omitempty"`
@@ -80,6 +85,12 @@ type Data struct {
 	Reason    string          `json:"reason,omitempty"`
 	Value     json.RawMessage `json:"value,omitempty"`
 	Steps     []PlanStep      `json:"steps,omitzero"`
+
+	URL      string          `json:"url,omitempty"`
+	Title    string          `json:"title,omitempty"`
+	Metadata json.RawMessage `json:"metadata,omitempty"`
+	// Part is a JSON object: what an AI SDK route's stream said beyond the other fields.
+	Part json.RawMessage `json:"part,omitempty"`
 
 	Attempt int   `json:"attempt,omitempty"`
 	RetryAt int64 `json:"retryAt,omitempty"`

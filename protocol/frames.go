@@ -85,6 +85,14 @@ type Answer struct {
 	Space     string            `json:"space,omitempty"`
 	ExpiresAt int64             `json:"expiresAt,omitempty"`
 	Heads     map[string]int64  `json:"heads,omitzero"`
+	Granted   *bool             `json:"granted,omitempty"`
+	Result    *CallResult       `json:"result,omitempty"`
+}
+
+// CallResult is the logged result of a call whose claim is not granted.
+type CallResult struct {
+	Status string          `json:"status"`
+	Output json.RawMessage `json:"output,omitempty"`
 }
 
 // Refusal makes the answer that carries err.

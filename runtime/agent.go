@@ -3,6 +3,9 @@ package runtime
 import (
 	"context"
 	"encoding/json"
+	"errors"
+
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 )
 
 // Agent answers prompts, one step at a time.
@@ -21,6 +24,12 @@ type Agent interface {
 type ToolChecker interface {
 	CheckTools(tools []Tool) error
 }
+
+// CodeInterrupted is the code of a run that was cut off where it is not safe to repeat.
+const CodeInterrupted = machine.CodeInterrupted
+
+// ErrCancelled is what Step returns to end the run as cancelled, when its upstream has stopped on purpose.
+var ErrCancelled = errors.New("the agent cancelled the run")
 
 // AgentFunc makes an [Agent] of a function.
 type AgentFunc func(ctx context.Context, turn *Turn) error
@@ -67,4 +76,49 @@ type Invocation struct {
 	CallID string
 	// Args is a JSON object, as the model wrote it.
 	Args json.RawMessage
+}
+
+// MessageEnd is what [Speaker.EndMessageWith] stores.
+type MessageEnd struct {
+	// Private is JSON that comes back as [Message.EndPrivate], and that users never see.
+	// With no message open, an empty one holds it.
+	Private json.RawMessage
+	// Metadata is JSON for the application.
+	Metadata json.RawMessage
+	Calls    []ReportedCall
+}
+
+// ReportedCall is what [Speaker.ReportCall] takes.
+type ReportedCall struct {
+	Ref string
+	CallRequest
+}
+
+// Result is what came of a reported call.
+type Result struct {
+	// Value and Err are as [Tool].Run would return them.
+	Value any
+	Err   error
+	// Denied says that the upstream did not let the tool run.
+	Denied bool
+	// Private and Part come back in [Call]. Users never see the first.
+	Private, Part json.RawMessage
+}
+
+// Custom is a node of the application's own.
+type Custom struct {
+	Name string
+	// ID, unless empty, lets a later one of this run with the same Name update the node.
+	ID string
+	// Value is encoded as JSON.
+	Value any
+	// Part is that of the event. See [protocol.Data].
+	Part json.RawMessage
+}
+
+// Source is a page or a document that an answer draws on.
+type Source struct {
+	URL, Title string
+	// Part is that of the event. See [protocol.Data].
+	Part json.RawMessage
 }

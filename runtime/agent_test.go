@@ -165,7 +165,7 @@ func TestHistoryLeavesOutWhatWasSupersededAndKeepsPrivateData(t *testing.T) {
 	first.say("Looking.")
 	said := agent.next().history(t)[1:]
 	require.Equal(t, []runtime.Message{{
-		ID: said[0].ID, Text: "Looking.", Reasoning: "hm", Private: []byte(`{"signature":"x"}`),
+		ID: said[0].ID, MessageID: "m5", Text: "Looking.", Reasoning: "hm", Private: []byte(`{"signature":"x"}`),
 		Calls: []runtime.Call{{ID: said[0].Calls[0].ID, Name: "look", Args: []byte(`{}`), Private: []byte(`"call_1"`), Status: "completed", Output: []byte(`{}`)}},
 	}}, said)
 	require.Equal(t, []string{"superseded", "completed", "completed"}, statuses(s.Until(Is(protocol.ToolResult)), protocol.MessageCompleted))

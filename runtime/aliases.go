@@ -18,6 +18,8 @@ type (
 	Exchange = types.Exchange
 	// Message is [types.Message].
 	Message = types.Message
+	// Mark is [types.Mark].
+	Mark = types.Mark
 	// Call is [types.Call].
 	Call = types.Call
 	// Approval is [types.Approval].

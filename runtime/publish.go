@@ -163,6 +163,10 @@ func (rt *Runtime) reportEnding(key Key, e machine.Ending, now int64) {
 		Int64("input_tokens", e.Run.InputTokens).Int64("output_tokens", e.Run.OutputTokens).
 		Int64("cached_tokens", e.Run.CachedTokens).Int64("cache_write_tokens", e.Run.CacheWriteTokens).
 		Int64("reasoning_tokens", e.Run.ReasoningTokens).Msg("run ended")
+	if e.Code == CodeInterrupted && e.Run.Attempts > 0 {
+		rt.cfg.Log.Warn().Str("space", key.Space).Str("session", key.ID).Str("run", e.Run.ID).
+			Msg("a request to the agent was cut; if each of its tools is safe to repeat or claims its call, --agent-repeatable lets such a run go on")
+	}
 	if observe := rt.cfg.Observer.RunEnded; observe != nil {
 		observe(e.Outcome)
 	}

@@ -35,9 +35,25 @@ func (s *Speaker) StartMessage() { s.emit(machine.StartMessage{}) }
 
 // EndMessage completes the open message, as the step's end would. A completed
 // message stays, and is in the history, even if the step is taken again.
-func (s *Speaker) EndMessage() {
+func (s *Speaker) EndMessage() { s.EndMessageWith(MessageEnd{}) }
+
+// EndMessageWith is like [Speaker.EndMessage], and stores more in the same commit. So no
+// crash leaves a completed message without its calls, where it would pass for the answer.
+func (s *Speaker) EndMessageWith(end MessageEnd) {
+	op := machine.EndMessage{
+		Private: s.turn.checked("a message's private data", end.Private), Metadata: s.turn.checked("a message's metadata", end.Metadata),
+	}
+	for _, call := range end.Calls {
+		op.Calls = append(op.Calls, s.reported(call.Ref, call.CallRequest))
+	}
 	s.endCharacters(false)
-	s.emit(machine.EndMessage{})
+	s.emit(op)
+}
+
+// Supersede takes back the open message.
+func (s *Speaker) Supersede() {
+	s.endCharacters(true)
+	s.emit(machine.Retract{})
 }
 
 // Plan logs the whole of the current plan.
@@ -46,37 +62,64 @@ func (s *Speaker) Plan(steps ...protocol.PlanStep) {
 }
 
 // Custom logs value, encoded as JSON, for a node of the application's own.
-func (s *Speaker) Custom(name string, value any) {
-	raw, err := encodeValue(value)
-	if err != nil || name == "" {
-		s.turn.fail(machine.CodeAgentError, "custom event %.100q needs a name and a value that JSON can hold", name)
+func (s *Speaker) Custom(name string, value any) { s.Show(Custom{Name: name, Value: value}) }
+
+// Show is like [Speaker.Custom], for a node that can be updated.
+func (s *Speaker) Show(c Custom) {
+	raw, err := encodeValue(c.Value)
+	if err != nil || c.Name == "" {
+		s.turn.fail(machine.CodeAgentError, "custom event %.100q needs a name and a value that JSON can hold", c.Name)
 		return
 	}
-	s.note("a custom event", machine.Note{EventType: protocol.Custom, Data: protocol.Data{Name: name, Value: raw}})
+	s.note("a custom event", machine.Note{EventType: protocol.Custom, Data: protocol.Data{Name: c.Name, ID: c.ID, Value: raw, Part: c.Part}})
+}
+
+// Source logs a source. It is taken back with the open message, if there is one.
+func (s *Speaker) Source(source Source) {
+	s.note("a source", machine.Note{EventType: protocol.Source, Data: protocol.Data{URL: source.URL, Title: source.Title, Part: source.Part}})
+}
+
+// Mark logs a place in an AI SDK route's stream, which is taken back as a source is. part is
+// a JSON object. It comes back in [Message.Marks], with the private data that users never see.
+func (s *Speaker) Mark(part, private json.RawMessage) {
+	s.note("a mark", machine.Note{EventType: protocol.Mark, Data: protocol.Data{Part: part}, Private: s.turn.checked("a mark's private data", private)})
 }
 
 // ReportCall logs a call of a tool that the agent, or its upstream, runs itself.
 // ref names it to [Speaker.ReportResult], in this step or a later one of the run.
 // A call with no result at the run's end gets the status "unknown".
-func (s *Speaker) ReportCall(ref string, req CallRequest) {
+func (s *Speaker) ReportCall(ref string, req CallRequest) { s.emit(s.reported(ref, req)) }
+
+// reported checks a call. One that fails the run is never logged, since the step is then over.
+func (s *Speaker) reported(ref string, req CallRequest) machine.ReportCall {
 	if !s.turn.fits("a call's arguments", len(req.Args)) {
-		return
+		return machine.ReportCall{}
 	}
 	req.Name = clip(req.Name, nameBytes)
 	req.Args, _ = objectArgs(req.Args)
-	req.Private = s.turn.checked("a call's private data", req.Private)
-	s.emit(machine.ReportCall{Ref: shortRef(ref), CallRequest: req})
+	req.Private, req.Part = s.turn.checked("a call's private data", req.Private), s.turn.checked("a call's part", req.Part)
+	return machine.ReportCall{Ref: shortRef(ref), CallRequest: req}
 }
 
 // ReportResult logs what came of a reported call, as [Tool].Run would return it.
 // An unknown ref is ignored.
 func (s *Speaker) ReportResult(ref string, value any, err error) {
-	result := resultOf(value, err, s.turn.exec.rt.cfg.Limits.ToolOutputBytes)
+	s.Report(ref, Result{Value: value, Err: err})
+}
+
+// Report is like [Speaker.ReportResult], with more.
+func (s *Speaker) Report(ref string, r Result) {
+	result := resultOf(r.Value, r.Err, s.turn.exec.rt.cfg.Limits.ToolOutputBytes)
 	result.Ref = shortRef(ref)
+	result.Private, result.Part = s.turn.checked("a result's private data", r.Private), s.turn.checked("a result's part", r.Part)
+	if r.Denied {
+		result.Status = protocol.Denied
+	}
 	s.emit(result)
 }
 
 func (s *Speaker) note(what string, note machine.Note) {
+	note.Data.Part = s.turn.checked("the part of "+what, note.Data.Part)
 	if s.turn.fits(what, note.Bytes()) {
 		s.emit(note)
 	}

@@ -93,6 +93,8 @@ func (e *execution) endStep(t *Turn, op Operation, err error) {
 	t.set(func(current *machine.EndStep) { end, *current = *current, machine.EndStep{} })
 	if known, ok := errors.AsType[*RunError](err); ok {
 		end.Failure = known
+	} else if errors.Is(err, ErrCancelled) {
+		end.Cancelled = true
 	} else if errors.Is(err, errTimeout) {
 		end.Failure = &RunError{Code: machine.CodeTimeout, Message: fmt.Sprintf("the agent's step took longer than %s", e.rt.cfg.StepTimeout)}
 	} else if err != nil {

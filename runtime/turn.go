@@ -29,27 +29,49 @@ type Turn struct {
 	Tools []Tool
 
 	exec *execution
-	// view is the log as it was when the step began.
-	view logread.View
 	over bool // guarded by the session's mutex
 
-	mu     sync.Mutex
+	mu sync.Mutex
+	// view is the log as it was when the step began, or at the last Sync.
+	view   logread.View
 	end    machine.EndStep
 	scopes int
 }
 
 // History reads the conversation lazily, from the current run back to the first
 // that is kept. Runs that were replaced are left out. It shows the log as it was
-// when the step began. Stop early, and older runs cost nothing.
+// when the step began, or at the last [Turn.Sync]. Stop early, and older runs cost nothing.
 func (t *Turn) History(ctx context.Context) iter.Seq2[Exchange, error] {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	return t.view.Exchanges(ctx, func(ctx context.Context) (*Hold, error) { return t.exec.rt.Reserve(ctx, t.exec.user) })
+}
+
+// Sync returns once all that was emitted is durable, and shows in [Turn.History].
+func (t *Turn) Sync(ctx context.Context) error {
+	_, err := t.sync(ctx)
+	return err
+}
+
+func (t *Turn) sync(ctx context.Context) (logread.View, error) {
+	if err := t.exec.awaitCommit(ctx); err != nil {
+		return logread.View{}, err
+	}
+	t.session.mu.Lock()
+	view := t.exec.rt.viewLocked(t.session)
+	t.session.mu.Unlock()
+	view.Retry = true
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.view = view
+	return view, nil
 }
 
 // Call asks for a tool. The step's calls are logged together when it returns nil,
 // and run in parallel.
 func (t *Turn) Call(req CallRequest) {
 	call := machine.PlannedCall{CallRequest: req}
-	call.Private = t.checked("a call's private data", req.Private)
+	call.Private, call.Part = t.checked("a call's private data", req.Private), t.checked("a call's part", req.Part)
 	limit := t.exec.rt.cfg.MaxValueBytes
 	tooLarge := len(req.Args) > limit
 	if tooLarge {
@@ -74,7 +96,7 @@ func (t *Turn) Call(req CallRequest) {
 	if call.Name == "" {
 		call.Name = "unnamed"
 	}
-	t.request(len(call.Args)+len(call.Private), func(end *machine.EndStep) { end.Calls = append(end.Calls, call) })
+	t.request(len(call.Args)+len(call.Private)+len(call.Part), func(end *machine.EndStep) { end.Calls = append(end.Calls, call) })
 }
 
 // Ask puts a question to the user when the step returns nil. The next step finds
@@ -82,9 +104,13 @@ func (t *Turn) Call(req CallRequest) {
 func (t *Turn) Ask(q Question) {
 	q.Schema, q.Private = t.checked("a question's schema", q.Schema), t.checked("a question's private data", q.Private)
 	q.Ref = shortRef(q.Ref)
-	size := machine.EscapedLen(q.Prompt) + len(q.Schema)
+	size := machine.EscapedLen(q.Prompt) + len(q.Schema) + len(q.Part)
 	if !t.fits("a question", size) {
 		return
+	}
+	q.Part = t.checked("a question's part", q.Part)
+	if q.Ref != "" {
+		t.emit(machine.AskAbout{Ref: shortRef(q.Ref)})
 	}
 	if q.Private == nil {
 		q.Private = json.RawMessage("null") // the entry is what marks a question in history
@@ -104,6 +130,20 @@ func (t *Turn) Keep(private json.RawMessage) {
 	t.set(func(end *machine.EndStep) { end.Private = private })
 }
 
+// Metadata gives the JSON that the open message carries when the step's end completes it.
+func (t *Turn) Metadata(metadata json.RawMessage) {
+	metadata = t.checked("a message's metadata", metadata)
+	t.set(func(end *machine.EndStep) { end.Metadata = metadata })
+}
+
+// Retract takes back the message of this run with that [Message.MessageID]. Views and the
+// history drop it, though not its calls. The log still holds its text.
+func (t *Turn) Retract(messageID string) {
+	if messageID != "" {
+		t.emit(machine.Retract{MessageID: messageID})
+	}
+}
+
 // Finish gives the model's finish reason, which run.completed carries if this is the last step.
 func (t *Turn) Finish(reason string) {
 	t.set(func(end *machine.EndStep) { end.FinishReason = clip(reason, nameBytes) })
@@ -115,6 +155,8 @@ func (t *Turn) KeepOpen() { t.set(func(end *machine.EndStep) { end.KeepOpen = tr
 
 // Retry takes back the step so far, before another attempt: the open message and
 // sub-agents are superseded, and what was given to Call, Ask and Keep is forgotten.
+// A call that the step reported, and that has no result, gets the status "unknown". After
+// [Turn.BeginAttempt], so does one of an earlier step. A crash in the step does the same.
 func (t *Turn) Retry() {
 	t.set(func(end *machine.EndStep) { *end = machine.EndStep{} })
 	t.endCharacters(true)

@@ -1,5 +1,5 @@
 // Package agent holds the settings of the agents that call an upstream over HTTP.
-// The agents themselves are its subpackages openai, anthropic and agui.
+// The agents themselves are its subpackages openai, anthropic, agui and aisdk.
 package agent
 
 import (
@@ -16,7 +16,7 @@ type Config struct {
 	URL string
 	// Key authenticates to the upstream, and is removed from each error message.
 	Key string
-	// Model is required, except by agui.
+	// Model is required, except by agui and aisdk.
 	Model string
 	// System is the system prompt.
 	System string
@@ -32,6 +32,12 @@ type Config struct {
 	Attempts int
 	// RetryDelay is the wait before the second try. It doubles, with jitter. The default is a second.
 	RetryDelay time.Duration
+	// Repeatable lets agui and aisdk post a conversation again after a request was cut. Set it
+	// if each of the agent's tools is safe to repeat, or claims its call first.
+	Repeatable bool
+	// Wait is how long a repeatable agent that is not there is waited for. Those tries do
+	// not count as Attempts. The default is 2 minutes.
+	Wait time.Duration
 	// Transport carries each request. The default is [http.DefaultTransport].
 	Transport http.RoundTripper
 	// Log hears of retries. The default logs nothing.

@@ -196,11 +196,11 @@ func (e *exporter) entries(ctx context.Context, s logread.Snapshot, endings *mac
 	}
 }
 
-// wants reports whether an entry belongs in this export. An import finds the starts in the events.
+// wants reports whether an entry belongs in this export. An import finds the starts in the events, and has no active run.
 func (e *exporter) wants(name string) bool {
 	kind, _, _ := strings.Cut(name, "/")
 	if e.forUser {
 		return kind == "run" || kind == "approval"
 	}
-	return kind != "start"
+	return kind != "start" && kind != machine.ResultKind
 }

@@ -110,7 +110,8 @@ func (l *Log) apply(e protocol.Event) error {
 		}
 		return l.shut(Calls, approval, e)
 	case protocol.MessageUser, protocol.MessageStarted, protocol.ToolCall, protocol.ApprovalRequested,
-		protocol.SubagentStarted, protocol.PlanUpdated, protocol.Custom, protocol.RunRecovered, protocol.RunRetrying, protocol.RunUsage:
+		protocol.SubagentStarted, protocol.PlanUpdated, protocol.Custom, protocol.Source, protocol.Mark, protocol.MessageRetracted,
+		protocol.RunRecovered, protocol.RunRetrying, protocol.RunUsage:
 		return l.inRun(e)
 	}
 	return nil
@@ -132,6 +133,12 @@ func (l *Log) inRun(e protocol.Event) error {
 		return l.prompt(e)
 	case protocol.MessageStarted:
 		return l.begin(Ending, part{"message", d.MessageID}, e)
+	case protocol.Source, protocol.Mark:
+		if d.MessageID != "" {
+			return l.isOpen(Ending, part{"message", d.MessageID}, e)
+		}
+	case protocol.MessageRetracted:
+		return l.retract(e)
 	case protocol.SubagentStarted:
 		return l.begin(Ending, part{"sub-agent", d.SubagentID}, e)
 	case protocol.ToolCall:
@@ -201,6 +208,16 @@ func (l *Log) dequeue(runID string, e protocol.Event) error {
 	delete(l.queued, runID)
 	l.remember(run, e)
 	return nil
+}
+
+// retract needs a message that the active run has completed, unless it is too old to be remembered.
+func (l *Log) retract(e protocol.Event) error {
+	evidence := l.evidence(part{"message", e.Data.MessageID}, e)
+	last := evidence[0]
+	if len(evidence) == 1 && l.older != nil || last.Type == protocol.MessageCompleted && last.Seq > l.active.Seq {
+		return nil
+	}
+	return Broken(Ending, "a message is retracted that its run has not completed", evidence...)
 }
 
 func (l *Log) result(e protocol.Event) error {

@@ -3,6 +3,8 @@ package types
 import (
 	"encoding/json"
 	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
 )
 
 // RunError fails a run with a code of its own. Users see its message, and it is
@@ -27,6 +29,8 @@ type CallRequest struct {
 	Args json.RawMessage
 	// Private is JSON that comes back in [Call], and that users never see.
 	Private json.RawMessage
+	// Part is that of the tool.call event. See [protocol.Data].
+	Part json.RawMessage
 }
 
 // Question asks a user for a yes, and with a Schema also for a value.
@@ -41,14 +45,18 @@ type Question struct {
 	Timeout time.Duration
 	// Private is JSON that comes back in [Approval], and that users never see.
 	Private json.RawMessage
+	// Part is that of the approval.requested event. See [protocol.Data].
+	Part json.RawMessage
 }
 
 // Exchange is one run of a conversation, as a model should hear of it.
-// Superseded messages and the output of sub-agents are left out.
+// Superseded and retracted messages and the output of sub-agents are left out.
 type Exchange struct {
 	RunID string
 	// Messages begins with the user's prompt.
 	Messages []Message
+	// Customs holds the last custom event of each name and id, of those that have an id.
+	Customs []protocol.Data
 }
 
 // Message is what a user wrote, or what the agent said and asked for in one step.
@@ -56,6 +64,8 @@ type Exchange struct {
 type Message struct {
 	// ID is unique in the session, and the same each time that history is read.
 	ID string
+	// MessageID is that of the events of its text and reasoning, if it has any.
+	MessageID string
 	// FromUser marks the prompt, and each prompt that steered the run.
 	FromUser  bool
 	Text      string
@@ -65,6 +75,18 @@ type Message struct {
 	Approvals []Approval
 	// Private is what the step gave to Turn.Keep, if it ended well.
 	Private json.RawMessage
+	// EndPrivate is the private data that the message was completed with during its step.
+	EndPrivate json.RawMessage
+	Marks      []Mark
+}
+
+// Mark is an event that has a part and is no call: a mark, a source or a custom event.
+type Mark struct {
+	Type    string
+	Data    protocol.Data
+	Private json.RawMessage
+	// Text, Reasoning and Calls are the lengths of the message's fields before it.
+	Text, Reasoning, Calls int
 }
 
 // Call is a tool call and what came of it.
@@ -81,12 +103,16 @@ type Call struct {
 	// what happened, in words fit for the model.
 	Output    json.RawMessage
 	Truncated bool
+	// Part and ResultPart are those of its two events, and ResultPrivate came with its result.
+	Part, ResultPart, ResultPrivate json.RawMessage
 }
 
 // Approval is a [Question] and its answer.
 type Approval struct {
 	ID      string
 	Private json.RawMessage
+	// CallID is the ID of the call that it is tied to, if any.
+	CallID string
 	// Outcome is "approved", "denied", "expired" or "cancelled".
 	Outcome string
 	Reason  string

@@ -82,6 +82,7 @@ func (r *backReader) previousRun(ctx context.Context, hold *budget.Hold) (types.
 
 // eventsOfRun reads back to a run.started. It gives the events from there that a model may need, and their size.
 func (r *backReader) eventsOfRun(ctx context.Context, hold *budget.Hold) (events []protocol.Event, size int, err error) {
+	nodes := map[[2]string]bool{}
 	for skipping := false; len(events) == 0 || events[len(events)-1].Type != protocol.RunStarted; {
 		if len(r.lines) == 0 {
 			hold.Resize(budget.ReadBytes + size)
@@ -97,7 +98,7 @@ func (r *backReader) eventsOfRun(ctx context.Context, hold *budget.Hold) (events
 			continue
 		}
 		r.to = event.Seq
-		unneeded := !modelsNeed(gjson.GetBytes(line, "type").Str)
+		unneeded := !modelsNeed(line, nodes)
 		if !unneeded {
 			if event, err = eventlog.Decode(line); err != nil {
 				return nil, 0, err
@@ -118,8 +119,16 @@ func (r *backReader) eventsOfRun(ctx context.Context, hold *budget.Hold) (events
 }
 
 // modelsNeed is false for the events that can be large and are no part of a conversation.
-func modelsNeed(eventType string) bool {
-	return eventType != protocol.RunQueued && eventType != protocol.Custom && eventType != protocol.PlanUpdated
+// nodes holds the name and id of each custom event that came later in the run.
+func modelsNeed(line []byte, nodes map[[2]string]bool) bool {
+	eventType := gjson.GetBytes(line, "type").Str
+	if eventType != protocol.Custom {
+		return eventType != protocol.RunQueued && eventType != protocol.PlanUpdated
+	}
+	node := [2]string{gjson.GetBytes(line, "data.name").Str, gjson.GetBytes(line, "data.id").Str}
+	latest := node[1] != "" && !nodes[node]
+	nodes[node] = true
+	return latest || gjson.GetBytes(line, "data.part").Exists()
 }
 
 func (r *backReader) readLines(ctx context.Context) error {

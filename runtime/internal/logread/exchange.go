@@ -14,7 +14,6 @@ import (
 // gathered is a Message that is being put together.
 type gathered struct {
 	types.Message
-	messageID       string
 	text, reasoning strings.Builder
 }
 
@@ -26,10 +25,13 @@ type transcript struct {
 	current *gathered
 	// owners holds the message of each call and each question.
 	owners map[string]*gathered
+	// customs holds the latest event of each node that can be updated, and customAt its place by name and id.
+	customs  []protocol.Data
+	customAt map[[2]string]int
 }
 
 func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) types.Exchange {
-	t := transcript{private: private, owners: map[string]*gathered{}}
+	t := transcript{private: private, owners: map[string]*gathered{}, customAt: map[[2]string]int{}}
 	for i := range events {
 		e := &events[i]
 		if e.Data.SubagentID == "" {
@@ -41,10 +43,10 @@ func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) typ
 			}
 		}
 	}
-	exchange := types.Exchange{RunID: events[0].Data.RunID}
+	exchange := types.Exchange{RunID: events[0].Data.RunID, Customs: t.customs}
 	for _, d := range t.messages {
 		d.Text, d.Reasoning = d.text.String(), d.reasoning.String()
-		if d.Text != "" || d.Reasoning != "" || d.Calls != nil || d.Approvals != nil || d.Private != nil {
+		if d.Text != "" || d.Reasoning != "" || d.Calls != nil || d.Approvals != nil || d.Private != nil || d.EndPrivate != nil || len(d.Marks) > 0 {
 			exchange.Messages = append(exchange.Messages, d.Message)
 		}
 	}
@@ -63,6 +65,47 @@ func (t *transcript) assistant(e *protocol.Event) *gathered {
 	return t.current
 }
 
+func (t *transcript) endMessage(e *protocol.Event) {
+	if e.Data.Status == protocol.Superseded {
+		t.drop(e.Data.MessageID)
+	} else if kept := t.private[machine.PrivateName(e.Seq)]; kept != nil {
+		for _, d := range slices.Backward(t.messages) {
+			if d.MessageID == e.Data.MessageID {
+				d.EndPrivate = kept
+				return
+			}
+		}
+	}
+}
+
+// drop forgets all of a message but its calls.
+func (t *transcript) drop(messageID string) {
+	for _, d := range t.messages {
+		d.Marks = slices.DeleteFunc(d.Marks, func(m types.Mark) bool { return m.Data.MessageID == messageID })
+		if d.MessageID == messageID {
+			d.text.Reset()
+			d.reasoning.Reset()
+			d.EndPrivate = nil
+		}
+	}
+}
+
+func (t *transcript) note(e *protocol.Event) {
+	if e.Data.Part != nil {
+		d := t.assistant(e)
+		d.Marks = append(d.Marks, types.Mark{
+			Type: e.Type, Data: e.Data, Private: t.private[machine.PrivateName(e.Seq)],
+			Text: d.text.Len(), Reasoning: d.reasoning.Len(), Calls: len(d.Calls),
+		})
+	}
+	node := [2]string{e.Data.Name, e.Data.ID}
+	if at, known := t.customAt[node]; known {
+		t.customs[at] = e.Data
+	} else if e.Data.ID != "" {
+		t.customAt[node], t.customs = len(t.customs), append(t.customs, e.Data)
+	}
+}
+
 func (t *transcript) add(e *protocol.Event) {
 	data := &e.Data
 	switch e.Type {
@@ -72,33 +115,30 @@ func (t *transcript) add(e *protocol.Event) {
 		t.messages, t.current = append(t.messages, d), nil
 	case protocol.MessageStarted:
 		t.current = nil
-		t.assistant(e)
+		t.assistant(e).MessageID = data.MessageID
 	case protocol.MessageDelta:
 		d := t.assistant(e)
-		d.messageID = data.MessageID
+		d.MessageID = data.MessageID
 		d.text.WriteString(data.Text)
 	case protocol.ReasoningDelta:
 		d := t.assistant(e)
-		d.messageID = data.MessageID
+		d.MessageID = data.MessageID
 		d.reasoning.WriteString(data.Text)
 	case protocol.MessageCompleted:
-		if data.Status != protocol.Superseded {
-			return
-		}
-		for _, d := range t.messages {
-			if d.messageID == data.MessageID {
-				d.text.Reset()
-				d.reasoning.Reset()
-			}
-		}
+		t.endMessage(e)
+	case protocol.MessageRetracted:
+		t.drop(data.MessageID)
+	case protocol.Mark, protocol.Source, protocol.Custom:
+		t.note(e)
 	case protocol.ToolCall:
 		d := t.assistant(e)
-		d.Calls = append(d.Calls, types.Call{ID: data.CallID, Name: data.Name, Args: data.Args, Private: t.private[machine.PrivateName(e.Seq)]})
+		d.Calls = append(d.Calls, types.Call{ID: data.CallID, Name: data.Name, Args: data.Args, Part: data.Part, Private: t.private[machine.PrivateName(e.Seq)]})
 		t.owners[data.CallID] = d
 	case protocol.ToolResult:
 		if d := t.owners[data.CallID]; d != nil {
 			c := &d.Calls[slices.IndexFunc(d.Calls, func(c types.Call) bool { return c.ID == data.CallID })]
 			c.Status, c.Output, c.Truncated = data.Status, data.Output, data.Truncated
+			c.ResultPart, c.ResultPrivate = data.Part, t.private[machine.PrivateName(e.Seq)]
 			t.current = nil
 		}
 	case protocol.ApprovalRequested:
@@ -108,7 +148,7 @@ func (t *transcript) add(e *protocol.Event) {
 				kept = nil
 			}
 			d := t.assistant(e)
-			d.Approvals = append(d.Approvals, types.Approval{ID: data.ApprovalID, Private: kept})
+			d.Approvals = append(d.Approvals, types.Approval{ID: data.ApprovalID, CallID: data.CallID, Private: kept})
 			t.owners[data.ApprovalID] = d
 		}
 	case protocol.ApprovalResolved:

@@ -2,6 +2,8 @@ package machine
 
 import (
 	"slices"
+	"strconv"
+	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
@@ -38,11 +40,23 @@ func (d *Decision) logOutput(out *Output) {
 	case StartMessage:
 		d.openMessage(out.Scope, subagent)
 	case EndMessage:
-		d.closeMessage(out.Scope, protocol.Completed)
+		d.endMessage(out.Scope, subagent, op)
+	case Retract:
+		d.retract(out.Scope, op.MessageID)
 	case EndSubagent:
 		d.closeSubagent(out.Scope, op.Status)
 	case RetryStep:
-		d.closeStep(protocol.Superseded, false)
+		d.takeBackStep()
+	case BeginAttempt:
+		r.Attempts++
+		r.Ticket, r.Unrepeatable = op.Ticket, !op.Repeatable
+	case UndoAttempt:
+		r.Attempts--
+		r.Ticket, r.Unrepeatable = "", r.Unrepeatable && r.Attempts > 0
+	case AskAbout:
+		if i := r.ReportedIndex(op.Ref); i >= 0 {
+			r.Calls[i].Asking = true
+		}
 	case ForbidRepeat:
 		r.Unrepeatable = true
 	case StartUsage:
@@ -53,12 +67,13 @@ func (d *Decision) logOutput(out *Output) {
 	case Note:
 		op.Data.RunID, op.Data.SubagentID = r.ID, subagent
 		op.Data.Value, _ = shallow(op.Data.Value)
-		d.log(op.EventType, op.Data)
-	case ReportCall:
-		if TooDeep(op.Args) {
-			op.Args = []byte("{}")
+		if op.EventType == protocol.Source || op.EventType == protocol.Mark {
+			op.Data.MessageID = idIn(r.Messages, out.Scope)
 		}
-		d.openCall(op.CallRequest, OpenCall{Phase: reported, Ref: op.Ref, Subagent: subagent})
+		seq := d.log(op.EventType, op.Data)
+		d.putPrivate(PrivateName(seq), seq, op.Private)
+	case ReportCall:
+		d.reportCall(subagent, op)
 	case CallResult:
 		if i := slices.IndexFunc(r.Calls, func(c OpenCall) bool {
 			return c.ID == op.ID || op.ID == "" && c.Phase == reported && c.Ref == op.Ref
@@ -86,10 +101,18 @@ func (d *Decision) endStep(end EndStep) {
 		d.endRun(protocol.RunFailed, protocol.Data{Code: end.Failure.Code, Message: end.Failure.Message, Reason: end.Failure.Reason})
 		return
 	}
+	if end.Cancelled {
+		d.endRun(protocol.RunCancelled, protocol.Data{})
+		return
+	}
 	goesOn := len(end.Calls)+len(end.Questions) > 0
+	if end.Metadata != nil {
+		d.closeMessageWith(0, protocol.Data{Status: protocol.Completed, Metadata: end.Metadata})
+	}
 	d.closeStep(protocol.Completed, goesOn && end.KeepOpen)
 	r.Step++
 	r.Stepping, r.Unrepeatable = false, false
+	r.endAttempts(len(end.Questions) > 0)
 	ids := make([]string, len(end.Calls))
 	for i, planned := range end.Calls {
 		c := OpenCall{Phase: cleared}
@@ -135,6 +158,37 @@ func (d *Decision) openMessage(scope int, subagent string) string {
 	return id
 }
 
+func (d *Decision) endMessage(scope int, subagent string, end EndMessage) {
+	if end.Private != nil {
+		d.openMessage(scope, subagent) // history finds it by the message's last event
+	}
+	d.closeMessageWith(scope, protocol.Data{Status: protocol.Completed, Metadata: end.Metadata})
+	d.putPrivate(PrivateName(d.Record.Next-1), d.Record.Next-1, end.Private)
+	for _, call := range end.Calls {
+		d.reportCall(subagent, call)
+	}
+}
+
+// retract ignores an id that is not from this run.
+func (d *Decision) retract(scope int, id string) {
+	r := d.State.Run
+	digits, isMessage := strings.CutPrefix(id, "m")
+	seq, _ := strconv.ParseInt(digits, 10, 64)
+	switch {
+	case id == "" || id == idIn(r.Messages, scope):
+		d.closeMessage(scope, protocol.Superseded)
+	case isMessage && seq > r.Seq+1 && seq < d.Record.Next:
+		d.log(protocol.MessageRetracted, protocol.Data{RunID: r.ID, MessageID: id})
+	}
+}
+
+func (d *Decision) reportCall(subagent string, call ReportCall) {
+	if TooDeep(call.Args) {
+		call.Args = []byte("{}")
+	}
+	d.openCall(call.CallRequest, OpenCall{Phase: reported, Ref: call.Ref, Subagent: subagent, OfStep: true})
+}
+
 func (d *Decision) startSubagent(scope int, name string) {
 	d.edit()
 	r, sub := d.State.Run, scoped{Scope: scope, ID: d.nextID("s"), Name: name}
@@ -145,7 +199,7 @@ func (d *Decision) startSubagent(scope int, name string) {
 func (d *Decision) openCall(req types.CallRequest, c OpenCall) string {
 	r := d.State.Run
 	c.ID = d.nextID("c")
-	c.Seq = d.log(protocol.ToolCall, protocol.Data{RunID: r.ID, CallID: c.ID, SubagentID: c.Subagent, Name: req.Name, Args: req.Args})
+	c.Seq = d.log(protocol.ToolCall, protocol.Data{RunID: r.ID, CallID: c.ID, SubagentID: c.Subagent, Name: req.Name, Args: req.Args, Part: req.Part})
 	d.putPrivate(PrivateName(c.Seq), c.Seq, req.Private)
 	r.Calls = append(r.Calls, c)
 	return c.ID

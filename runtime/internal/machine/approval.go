@@ -22,7 +22,7 @@ func (d *Decision) requestApproval(q types.Question, callID string) {
 		ExpiresAt: d.Now + max(timeout, 1),
 	}
 	a.Seq = d.log(protocol.ApprovalRequested, protocol.Data{
-		RunID: r.ID, ApprovalID: a.ID, CallID: callID, Prompt: q.Prompt, Schema: q.Schema, ExpiresAt: a.ExpiresAt,
+		RunID: r.ID, ApprovalID: a.ID, CallID: callID, Prompt: q.Prompt, Schema: q.Schema, ExpiresAt: a.ExpiresAt, Part: q.Part,
 	})
 	d.put(approvalName(a.ID), a.Seq, ApprovalEntry{Schema: q.Schema})
 	d.putPrivate(PrivateName(a.Seq), a.Seq, q.Private)

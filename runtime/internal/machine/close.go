@@ -14,10 +14,13 @@ const (
 	CodeTimeout     = "timeout"
 	codeStepLimit   = "step_limit"
 	codeCrashed     = "crashed"
-	codeInterrupted = "interrupted"
+	CodeInterrupted = "interrupted"
 )
 
-const unknownResult = "The outcome is unknown: the tool may or may not have done its work. Check before calling it again."
+const (
+	unknownResult = "The outcome is unknown: the tool may or may not have done its work. Check before calling it again."
+	deniedResult  = "The user did not approve this call."
+)
 
 func (d *Decision) failRun(code, message string) {
 	d.endRun(protocol.RunFailed, protocol.Data{Code: code, Message: message})
@@ -34,7 +37,7 @@ func (d *Decision) endRun(eventType string, data protocol.Data) {
 	for _, c := range slices.Clone(r.Calls) {
 		switch {
 		case c.Denied:
-			d.abandonCall(c.ID, protocol.Denied, "The user did not approve this call.")
+			d.abandonCall(c.ID, protocol.Denied, deniedResult)
 		case c.Phase == waiting || c.Phase == cleared:
 			d.abandonCall(c.ID, protocol.Cancelled, "The run ended before the tool started.")
 		case status == protocol.Cancelled:
@@ -69,9 +72,14 @@ func (d *Decision) closeStep(status string, keepMessage bool) {
 }
 
 func (d *Decision) closeMessage(scope int, status string) {
+	d.closeMessageWith(scope, protocol.Data{Status: status})
+}
+
+func (d *Decision) closeMessageWith(scope int, data protocol.Data) {
 	r := d.State.Run
 	if id := idIn(r.Messages, scope); id != "" {
-		d.log(protocol.MessageCompleted, protocol.Data{MessageID: id, SubagentID: idIn(r.Subagents, scope), Status: status})
+		data.MessageID, data.SubagentID = id, idIn(r.Subagents, scope)
+		d.log(protocol.MessageCompleted, data)
 		r.Messages = slices.DeleteFunc(r.Messages, func(m scoped) bool { return m.Scope == scope })
 	}
 }
@@ -102,10 +110,14 @@ func (d *Decision) closeMeter() {
 func (d *Decision) closeCall(id string, result CallResult) {
 	r := d.State.Run
 	i := r.callIndex(id)
-	d.log(protocol.ToolResult, protocol.Data{
+	seq := d.log(protocol.ToolResult, protocol.Data{
 		CallID: id, SubagentID: r.Calls[i].Subagent,
-		Status: result.Status, Output: result.Output, Truncated: result.Truncated,
+		Status: result.Status, Output: result.Output, Truncated: result.Truncated, Part: result.Part,
 	})
+	d.putPrivate(PrivateName(seq), seq, result.Private)
+	if r.Attempts > 0 && r.Calls[i].Phase == reported {
+		d.put(r.ResultName(r.Calls[i].Ref), seq, seq)
+	}
 	r.Calls = slices.Delete(r.Calls, i, i+1)
 }
 

@@ -243,7 +243,7 @@ func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 	}
 	ops := []any{
 		nil, nil, nil, StartMessage{}, EndMessage{}, RetryStep{}, ForbidRepeat{}, StartSubagent{"sub"}, StartUsage{}, EndUsage{},
-		Note{protocol.Custom, protocol.Data{Name: "n", Value: JSONString("v")}},
+		Note{EventType: protocol.Custom, Data: protocol.Data{Name: "n", Value: JSONString("v")}},
 		ReportCall{"x", types.CallRequest{Name: "t", Args: json.RawMessage("{}")}}, CallResult{Ref: "x", Status: protocol.Completed, Output: json.RawMessage("{}")},
 	}
 	for range rapid.IntRange(0, 3).Draw(t, "outputs") {

@@ -43,7 +43,7 @@ type StartEntry struct {
 // StartName names the [StartEntry] of the run.started at seq.
 func StartName(seq int64) string { return fmt.Sprintf("start/%016x", seq) }
 
-// PrivateName names the entry with an agent's private JSON for the call or the question at seq.
+// PrivateName names the entry with an agent's private JSON for the event at seq.
 func PrivateName(seq int64) string { return fmt.Sprintf("private/%016x", seq) }
 
 // StepPrivateName names that entry for the step that ended just after seq.

@@ -68,13 +68,18 @@ func (in *Input) Weight() int {
 	n := InputBytes + len(in.Text) + in.Traits().Bytes
 	switch op := in.Op.(type) {
 	case Note:
-		n += op.Bytes()
+		n += op.Bytes() + len(op.Private)
+	case EndMessage:
+		n += len(op.Private) + len(op.Metadata)
+		for _, call := range op.Calls {
+			n += call.bytes()
+		}
 	case ReportCall:
-		n += len(op.Args) + len(op.Private)
+		n += op.bytes()
 	case EndStep:
-		n += op.RequestBytes + len(op.Private)
+		n += op.RequestBytes + len(op.Private) + len(op.Metadata)
 	case CallResult:
-		n += len(op.Output)
+		n += len(op.Output) + len(op.Private) + len(op.Part)
 	}
 	return n
 }

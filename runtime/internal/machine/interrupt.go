@@ -25,6 +25,6 @@ func liveTime(t int64) int64 {
 type Interrupt struct{}
 
 func (Interrupt) apply(d *Decision) protocol.Answer {
-	d.endAll(protocol.RunFailed, protocol.Data{Code: codeInterrupted, Message: "this copy of the session was made before the run ended"})
+	d.endAll(protocol.RunFailed, protocol.Data{Code: CodeInterrupted, Message: "this copy of the session was made before the run ended"})
 	return ack()
 }

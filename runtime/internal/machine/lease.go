@@ -145,7 +145,9 @@ func (d *Decision) advanceRun() {
 func (d *Decision) startWork() {
 	r := d.State.Run
 	if r.needsStep() {
-		d.joinSteering()
+		if !r.Answers {
+			d.joinSteering()
+		}
 		r.Stepping = true
 	}
 	running := r.count(Started)
@@ -162,7 +164,7 @@ func (d *Decision) recoverRun() {
 	r := d.State.Run
 	switch {
 	case r.Unrepeatable:
-		d.failRun(codeInterrupted, "the server stopped during a step that is not safe to repeat")
+		d.failRun(CodeInterrupted, "the server stopped during a step that is not safe to repeat")
 		return
 	case r.Crashes >= maxCrashes:
 		d.failRun(codeCrashed, fmt.Sprintf("the server crashed %d times during this run", r.Crashes))
@@ -171,7 +173,7 @@ func (d *Decision) recoverRun() {
 	r.Recoveries++
 	d.log(protocol.RunRecovered, protocol.Data{RunID: r.ID, Attempt: r.Recoveries + 1})
 	if r.Stepping {
-		d.closeStep(protocol.Superseded, false)
+		d.takeBackStep()
 	}
 	for _, c := range slices.Clone(r.Calls) {
 		if c.Phase == Started {

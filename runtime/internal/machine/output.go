@@ -24,10 +24,24 @@ type Output struct {
 type (
 	// StartMessage opens a message, unless one is open.
 	StartMessage struct{}
-	// EndMessage completes the open message.
-	EndMessage struct{}
-	// RetryStep supersedes what the step has open.
+	// EndMessage completes the open message, and logs its calls in the same commit.
+	EndMessage struct {
+		Private, Metadata json.RawMessage
+		Calls             []ReportCall
+	}
+	// Retract takes back a message of the run: the one with that id, or else the open one.
+	Retract struct{ MessageID string }
+	// RetryStep supersedes what the step has open, and ends its attempt.
 	RetryStep struct{}
+	// BeginAttempt begins the attempt whose ticket has that hash.
+	BeginAttempt struct {
+		Ticket     string
+		Repeatable bool
+	}
+	// UndoAttempt takes back one that reached nobody.
+	UndoAttempt struct{}
+	// AskAbout says that the reported call with that Ref needs an approval.
+	AskAbout struct{ Ref string }
 	// ForbidRepeat marks the step as unsafe to take twice.
 	ForbidRepeat struct{}
 	// StartSubagent opens the sub-agent of the output's scope.
@@ -42,6 +56,7 @@ type (
 	Note struct {
 		EventType string
 		Data      protocol.Data
+		Private   json.RawMessage
 	}
 	// ReportCall logs a call that the agent runs itself.
 	ReportCall struct {
@@ -50,27 +65,35 @@ type (
 	}
 	// CallResult ends the call with that ID, or else the reported one with that Ref.
 	CallResult struct {
-		ID, Ref   string
-		Status    string
-		Output    json.RawMessage
-		Truncated bool
+		ID, Ref       string
+		Status        string
+		Output        json.RawMessage
+		Truncated     bool
+		Private, Part json.RawMessage
 	}
 	// EndStep ends the step, with all that it asked for.
 	EndStep struct {
 		Calls        []PlannedCall
 		Questions    []types.Question
 		Private      json.RawMessage
+		Metadata     json.RawMessage
 		FinishReason string
 		KeepOpen     bool
+		Cancelled    bool
 		Failure      *types.RunError
 		// RequestBytes is the size of the calls and the questions.
 		RequestBytes int
 	}
 )
 
+func (c ReportCall) bytes() int { return len(c.Args) + len(c.Private) + len(c.Part) }
+
 // Bytes is about the size of the note's contents, as JSON.
 func (n Note) Bytes() int {
-	size := EscapedLen(n.Data.Name) + len(n.Data.Value)
+	size := len(n.Data.Value) + len(n.Data.Part)
+	for _, text := range []string{n.Data.Name, n.Data.ID, n.Data.URL, n.Data.Title} {
+		size += EscapedLen(text)
+	}
 	for _, step := range n.Data.Steps {
 		size += len(`{"text":"","status":""},`) + EscapedLen(step.Text) + EscapedLen(step.Status)
 	}

@@ -55,6 +55,12 @@ type Run struct {
 	Stopped    bool `json:"stopped,omitempty"`
 	Recoveries int  `json:"recoveries,omitempty"`
 	Crashes    int  `json:"crashes,omitempty"`
+	// Attempts counts the step's requests that may have reached an agent in another process.
+	Attempts int `json:"attempts,omitempty"`
+	// Ticket is the hash of the ticket of the attempt that is going on.
+	Ticket string `json:"ticket,omitempty"`
+	// Answers says that the step's request will carry answers to questions, which no prompt may follow.
+	Answers bool `json:"answers,omitempty"`
 
 	Messages  []scoped       `json:"messages,omitempty"`
 	Subagents []scoped       `json:"subagents,omitempty"`
@@ -87,7 +93,14 @@ type OpenCall struct {
 	Phase    phase  `json:"phase"`
 	Ref      string `json:"ref,omitempty"`
 	Subagent string `json:"subagent,omitempty"`
-	Denied   bool   `json:"denied,omitempty"` // of a reported call
+
+	// The rest is for a reported call.
+	Denied bool `json:"denied,omitempty"`
+	// OfStep says that the current step reported it, and Asking that the step will ask for its approval.
+	OfStep bool `json:"ofStep,omitempty"`
+	Asking bool `json:"asking,omitempty"`
+	// Claim is the id of the claim that was granted.
+	Claim string `json:"claim,omitempty"`
 }
 
 type phase string

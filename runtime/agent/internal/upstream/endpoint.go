@@ -25,6 +25,8 @@ type Endpoint struct {
 	Query url.Values
 	// ReadError, unless nil, reads an error's body with the vendor's SDK.
 	ReadError func(body gjson.Result) APIError
+	// EndsAtDone says that [DONE] ends a reply well, whatever came before it.
+	EndsAtDone bool
 
 	url     *url.URL
 	params  map[string]json.RawMessage
@@ -42,13 +44,14 @@ func New(cfg agent.Config, reserved ...string) (*Endpoint, error) {
 		return nil, errors.New("the agent's URL holds a user or password; give it as the agent's key instead")
 	case strings.ContainsFunc(cfg.Key, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return nil, errors.New("the agent's key holds a space, a line break or a character that is not ASCII; copy it again")
-	case cfg.ContextTokens < 0 || cfg.IdleTimeout < 0 || cfg.Attempts < 0 || cfg.RetryDelay < 0:
-		return nil, errors.New("the agent's context tokens, idle time-out, attempts and retry delay cannot be negative")
+	case cfg.ContextTokens < 0 || cfg.IdleTimeout < 0 || cfg.Attempts < 0 || cfg.RetryDelay < 0 || cfg.Wait < 0:
+		return nil, errors.New("the agent's context tokens, idle time-out, attempts, retry delay and wait cannot be negative")
 	}
 	cfg.ContextTokens = cmp.Or(cfg.ContextTokens, 128_000)
 	cfg.IdleTimeout = cmp.Or(cfg.IdleTimeout, 5*time.Minute)
 	cfg.Attempts = cmp.Or(cfg.Attempts, 4)
 	cfg.RetryDelay = cmp.Or(cfg.RetryDelay, time.Second)
+	cfg.Wait = cmp.Or(cfg.Wait, 2*time.Minute)
 	e := &Endpoint{Config: cfg, Query: address.Query(), url: address, secrets: append(URLSecrets(address), cfg.Key)}
 	e.URL = address.String()
 	// A redirect would send the key elsewhere, or send a request twice.

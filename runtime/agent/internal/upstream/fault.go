@@ -40,6 +40,10 @@ type Fault struct {
 	Suspect bool
 	// Refused says that no reply began, and Unsent that the upstream never saw the request.
 	Refused, Unsent bool
+	// Status is that of the HTTP response, if that was the fault.
+	Status int
+	// Away says that the upstream is not there, and is waited for as through a deploy.
+	Away bool
 }
 
 func (f *Fault) Error() string { return cmp.Or(f.Detail, f.Message) }
@@ -82,12 +86,13 @@ func transportFault(host string, err error) *Fault {
 	return Incomplete(fmt.Sprintf("the connection to %s failed: %v", host, err))
 }
 
-const misconfigured = "The AI service is not set up correctly."
+// Misconfigured is what users are told of a fault that only the operator can put right.
+const Misconfigured = "The AI service is not set up correctly."
 
 func (e *Endpoint) statusFault(res *http.Response, address *url.URL, body string) *Fault {
 	p := e.problem(body)
 	fault := classify(res.StatusCode, p)
-	fault.Refused, fault.Wait = true, cmp.Or(headerWait(res.Header), fault.Wait)
+	fault.Refused, fault.Status, fault.Wait = true, res.StatusCode, cmp.Or(headerWait(res.Header), fault.Wait)
 	answer := strings.TrimSpace(fmt.Sprintf("%s%s answered %d %s", address.Host, address.Path, res.StatusCode, http.StatusText(res.StatusCode)))
 	switch status := res.StatusCode; {
 	case status < http.StatusBadRequest:
@@ -126,7 +131,7 @@ func classify(status int, p problem) *Fault {
 			fault.Code, fault.Message = CodeTooLong, tooLong
 		}
 	case status < 400, status == http.StatusNotFound, status == http.StatusMethodNotAllowed:
-		fault.Message = misconfigured
+		fault.Message = Misconfigured
 	case status == http.StatusRequestEntityTooLarge, status == http.StatusTooManyRequests, p.saysTooLong():
 		fault.Code, fault.Message, fault.Suspect = CodeTooLong, p.after(tooLong), true
 	default:

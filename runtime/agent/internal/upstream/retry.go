@@ -16,11 +16,16 @@ import (
 // fails the run, which is kinder than a run that seems to hang.
 const longestWait = time.Minute
 
+// awayWait bounds the pause before an upstream that was not there is tried again.
+const awayWait = 5 * time.Second
+
 // Retry calls attempt until it succeeds, fails for good, or the attempts are used up.
+// The tries of an upstream that is away are bounded by the time that it may be away instead.
 // Before each further try it takes back the turn's output, and tells users of the wait.
 // Each [Fault] is logged, and the last comes back as a [runtime.RunError] that is safe to show.
 func (e *Endpoint) Retry(ctx context.Context, turn *runtime.Turn, attempt func() error) error {
 	delays := &backoff.ExponentialBackOff{InitialInterval: e.RetryDelay, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: longestWait}
+	failures, lastThere := 0, time.Now()
 	for n := 1; ; n++ {
 		err := attempt()
 		if err != nil && ctx.Err() != nil {
@@ -34,11 +39,16 @@ func (e *Endpoint) Retry(ctx context.Context, turn *runtime.Turn, attempt func()
 			fault.Retryable = false
 			fault.Message += fmt.Sprintf(" It asks for a wait of %s.", fault.Wait.Round(time.Second))
 		}
-		if !fault.Retryable || n >= e.Attempts {
+		wait := delays.NextBackOff()
+		if fault.Away {
+			wait = min(wait, awayWait)
+		} else {
+			failures, lastThere = failures+1, time.Now()
+		}
+		if !fault.Retryable || failures >= e.Attempts || time.Since(lastThere) >= e.Wait && fault.Away {
 			e.Describe(e.Log.Error(), turn, fault).Msg("upstream request failed")
 			return &runtime.RunError{Code: fault.Code, Message: Redact(fault.Message, e.secrets), Reason: Redact(fault.Reason, e.secrets)}
 		}
-		wait := delays.NextBackOff()
 		if fault.Wait > 0 {
 			wait = fault.Wait
 		}

@@ -74,7 +74,7 @@ func (e *Endpoint) read(res *http.Response, dog *watchdog, pace func(), handle f
 		next := KeepAlive
 		switch {
 		case state == Done || data == "":
-		case data == "[DONE]" && finished:
+		case data == "[DONE]" && (finished || e.EndsAtDone):
 			next = Done
 		case data == "[DONE]":
 			return Incomplete("it ended without a finish reason")
@@ -110,15 +110,30 @@ func (e *Endpoint) read(res *http.Response, dog *watchdog, pace func(), handle f
 
 // unfinished explains a body that ended before its reply did.
 func (e *Endpoint) unfinished(start, contentType string, err error) error {
-	isJSON := strings.HasPrefix(start, "{")
-	switch {
-	case isJSON && gjson.Get(start, "error").Type != gjson.Null:
+	switch form := formOf(start); {
+	case form == "JSON" && gjson.Get(start, "error").Type != gjson.Null:
 		return e.Reported(gjson.Parse(start))
-	case isJSON || strings.HasPrefix(start, "<"):
-		return &Fault{Code: CodeError, Refused: true, Message: misconfigured, Detail: fmt.Sprintf(
-			"The upstream answered with %q and not with a stream of events. Check the agent's URL.", contentType)}
+	case form != "":
+		return &Fault{Code: CodeError, Refused: true, Message: Misconfigured, Detail: fmt.Sprintf(
+			"The upstream answered with %s (%q) and not with a stream of events. Check the agent's URL.", form, contentType)}
 	case err != nil && !errors.Is(err, io.ErrUnexpectedEOF):
 		return Incomplete(err.Error())
 	}
 	return Incomplete("the stream ended early")
+}
+
+// formOf says what a body that begins with start is, unless it may be a stream of events.
+func formOf(start string) string {
+	for _, field := range []string{"data:", "event:", "id:", "retry:", ":"} {
+		if strings.HasPrefix(start, field) || strings.HasPrefix(field, start) {
+			return ""
+		}
+	}
+	switch start[0] {
+	case '<':
+		return "HTML"
+	case '{', '[':
+		return "JSON"
+	}
+	return "plain text"
 }

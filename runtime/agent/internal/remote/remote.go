@@ -1,0 +1,115 @@
+// Package remote posts a conversation to an agent in another process, which runs tools of its
+// own. It decides when a request may be posted again, whatever the format of its stream.
+package remote
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
+	"github.com/tidwall/gjson"
+)
+
+// Request is one attempt's body, and the reader of its reply.
+type Request struct {
+	Body any
+	// InputTokens goes into the estimate that is logged unless the reader gives a usage.
+	InputTokens int64
+	// Read takes each event. An error of its own ends the step.
+	Read func(gjson.Result) (upstream.StreamState, error)
+	// End, unless nil, is called when the stream is over, with nil if it ended well. Its error replaces that one.
+	End func(err error) error
+}
+
+// Step posts until a request has ended well. One that got no connection is always posted again,
+// and one that was cut or turned away only to a repeatable agent. prepare is called for each,
+// once the turn's history has all that the earlier ones logged. repeated is [runtime.Attempt.Repeated].
+func Step(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, prepare func(repeated bool) (Request, error)) error {
+	return e.Retry(ctx, turn, func() error {
+		begun, err := turn.BeginAttempt(ctx, e.Repeatable)
+		if err != nil {
+			return err
+		}
+		request, err := prepare(begun.Repeated)
+		if err != nil {
+			return err
+		}
+		a := &attempt{endpoint: e, turn: turn, ticket: begun.Ticket, body: upstream.Marshal(request.Body), inputTokens: request.InputTokens, handle: request.Read}
+		err = e.Stream(ctx, a.post, turn.Pace, a.read)
+		if request.End != nil {
+			err = request.End(err)
+		}
+		if fault, ok := errors.AsType[*upstream.Fault](err); ok {
+			a.judge(fault)
+		}
+		return err
+	})
+}
+
+type attempt struct {
+	endpoint    *upstream.Endpoint
+	turn        *runtime.Turn
+	ticket      string
+	body        json.RawMessage
+	inputTokens int64
+	handle      func(gjson.Result) (upstream.StreamState, error)
+	// answered says that a reply began, streaming that it had an event, and rejected that handle failed.
+	answered, streaming, rejected bool
+}
+
+func (a *attempt) post(ctx context.Context) (*http.Response, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost, a.endpoint.URL, bytes.NewReader(a.body))
+	if err != nil {
+		return nil, err
+	}
+	// On a kept connection to an agent that has gone, a request would fail as if it had been sent.
+	req.Close = true
+	req.Header.Set("Content-Type", "application/json")
+	req.Header.Set("Accept", "text/event-stream")
+	req.Header.Set("Holdfast-User", url.PathEscape(a.turn.User))
+	req.Header.Set("Holdfast-Ticket", a.ticket)
+	if a.endpoint.Key != "" {
+		req.Header.Set("Authorization", "Bearer "+a.endpoint.Key)
+	}
+	res, err := a.endpoint.Do(req)
+	a.answered = err == nil
+	return res, err
+}
+
+func (a *attempt) read(event gjson.Result) (upstream.StreamState, error) {
+	if !a.streaming {
+		a.streaming = true
+		a.turn.StartUsage(cmp.Or(a.endpoint.Model, "unknown"), a.inputTokens)
+	}
+	state, err := a.handle(event)
+	a.rejected = err != nil
+	return state, err
+}
+
+// judge says in a fault whether to post again.
+func (a *attempt) judge(fault *upstream.Fault) {
+	for _, text := range []*string{&fault.Message, &fault.Detail, &fault.Reason} {
+		*text = strings.ReplaceAll(*text, a.ticket, "[redacted]") // An error page may show the request's headers.
+	}
+	cut := fault.Code == upstream.CodeIncomplete && !a.rejected
+	switch {
+	case fault.Unsent:
+		a.turn.Unsent()
+		fault.Away = a.endpoint.Repeatable
+	case a.endpoint.Repeatable && !a.rejected:
+		// A proxy answers for an agent that is not there, or takes the connection and drops it.
+		fault.Away = cut && !a.answered || fault.Status == http.StatusBadGateway || fault.Status == http.StatusServiceUnavailable
+	default:
+		fault.Retryable = false
+		if cut {
+			fault.Code = runtime.CodeInterrupted
+		}
+	}
+}

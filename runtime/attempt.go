@@ -1,0 +1,106 @@
+package runtime
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+)
+
+const (
+	// claimWait is how long a claim waits for the stream to name its call.
+	claimWait = 10 * time.Second
+	// reuseWait is that for an id whose call has ended. Some models use one id for call after call.
+	reuseWait = time.Second
+	// claimPoll is the longest pause before a claim looks for its call again.
+	claimPoll = 200 * time.Millisecond
+)
+
+// Attempt is one request of a step to an agent in another process.
+type Attempt struct {
+	// Ticket lets that agent claim this attempt's calls with [Runtime.Claim]. Never log or show it.
+	Ticket string
+	// Repeated says that an earlier attempt of this step may have reached the agent. This
+	// one must not carry the answers to questions, and each call in the history has its result.
+	Repeated bool
+}
+
+// BeginAttempt must come before each request to an agent that runs tools itself. It returns
+// once the attempt is durable, and [Turn.History] shows all that earlier attempts logged.
+// The attempt ends with [Turn.Retry], with the step, or with a crash. Unless it is repeatable,
+// a crash fails the run as after [Turn.Unrepeatable]. After an error, do nothing and return it.
+func (t *Turn) BeginAttempt(ctx context.Context, repeatable bool) (Attempt, error) {
+	ticket := newTicket(t.Session, t.Thread)
+	t.emit(machine.BeginAttempt{Ticket: ticket.hash(), Repeatable: repeatable})
+	view, err := t.sync(ctx)
+	if err != nil {
+		return Attempt{}, err
+	}
+	if !view.State.Attempting(ticket.hash()) {
+		return Attempt{}, context.Canceled
+	}
+	return Attempt{Ticket: string(ticket), Repeated: view.State.Run.Attempts > 1}, nil
+}
+
+// Unsent ends an attempt whose request got no connection, as if it had never begun.
+func (t *Turn) Unsent() { t.emit(machine.UndoAttempt{}) }
+
+// Claim answers an agent that is about to run the call which it reported under ref. The claim
+// is granted once, when the call and the grant are durable, and only while the ticket's attempt
+// lasts. It is granted again to the same claimID, unless that is empty. The refusal of a call
+// that has ended holds its result. Any instance may be asked.
+func (rt *Runtime) Claim(ctx context.Context, given, ref, claimID string) protocol.Answer {
+	ticket := ticket(given)
+	key, ok := ticket.session()
+	if !ok {
+		return protocol.Refusal(errTicket)
+	}
+	began, ref := time.Now(), shortRef(ref)
+	for pause := time.Millisecond; ; pause = min(2*pause, claimPoll) {
+		var st *machine.State
+		var result *protocol.CallResult
+		refused := rt.withView(ctx, key, func(view logread.View, _ int) (err error) {
+			st = view.State
+			if st.Attempting(ticket.hash()) && time.Since(began) >= reuseWait {
+				result, err = loggedResult(ctx, view, ref)
+			}
+			return err
+		})
+		switch {
+		case refused != nil:
+			return protocol.Refusal(refused)
+		case !ticket.signedWith(st.Thread):
+			return protocol.Refusal(errTicket)
+		case !st.Attempting(ticket.hash()):
+			return machine.Verdict(false)
+		case st.Run.ReportedIndex(ref) >= 0:
+			return rt.do(ctx, key, machine.Claim{Ticket: ticket.hash(), Ref: ref, ID: cmp.Or(claimID, rand.Text())})
+		case result != nil || time.Since(began) >= claimWait:
+			answer := machine.Verdict(false)
+			answer.Result = result
+			return answer
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return protocol.Refusal(protocol.Errorf(protocol.Unavailable, "the request ended before its answer"))
+		}
+	}
+}
+
+// loggedResult gives the result of the active run's latest call with that ref, or nil.
+func loggedResult(ctx context.Context, view logread.View, ref string) (*protocol.CallResult, error) {
+	value, err := view.Entry(ctx, view.State.Run.ResultName(ref))
+	var seq int64
+	// An entry may be newer than the view.
+	if err != nil || json.Unmarshal(value, &seq) != nil || seq >= view.Next {
+		return nil, err
+	}
+	event, err := view.Event(ctx, seq)
+	return &protocol.CallResult{Status: event.Data.Status, Output: event.Data.Output}, err
+}
