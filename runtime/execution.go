@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -44,6 +45,13 @@ type execution struct {
 type prepared struct {
 	ctx  context.Context
 	info RunInfo
+}
+
+// ownInfo gives a copy that an agent or a tool may change in place.
+func (p prepared) ownInfo() RunInfo {
+	info := p.info
+	info.Context = bytes.Clone(info.Context)
+	return info
 }
 
 // reconcileLocked makes what executes here agree with the session's committed state.

@@ -63,7 +63,10 @@ func (e *execution) takeStep(view logread.View) {
 		e.endStep(t, op, err)
 		return
 	}
-	t.RunInfo = p.info
+	t.RunInfo = p.ownInfo()
+	for i := range t.Tools {
+		t.Tools[i].Schema = slices.Clone(t.Tools[i].Schema)
+	}
 	// Reading the prompt has grown this stack. Thousands of streams are faster on small ones.
 	e.rt.working.Go(func() {
 		e.supervise(p.ctx, op, cfg.StepTimeout,
@@ -132,7 +135,7 @@ func (e *execution) runTool(view logread.View, c machine.OpenCall) {
 	e.supervise(p.ctx, op, cfg.ToolTimeout,
 		func(ctx context.Context) (any, error) {
 			// Encoding runs the tool's own MarshalJSON, so it is supervised too.
-			value, err := tools[i].Run(ctx, Invocation{RunInfo: p.info, CallID: c.ID, Args: event.Data.Args})
+			value, err := tools[i].Run(ctx, Invocation{RunInfo: p.ownInfo(), CallID: c.ID, Args: event.Data.Args})
 			return resultOf(value, err, cfg.Limits.ToolOutputBytes), err
 		},
 		func(value any, err error) {

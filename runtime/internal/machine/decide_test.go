@@ -31,6 +31,9 @@ type model struct {
 	args    map[string]json.RawMessage // by callId
 	lives   int
 	outputs int64
+	// reported holds the arguments of the call that the agent has open, and attempt the lease and the step in which.
+	reported json.RawMessage
+	attempt  [2]int64
 	// cut holds the terms of the executions that have lost an output.
 	cut map[int64]bool
 }
@@ -228,6 +231,24 @@ func (m *model) request(i int) types.CallRequest {
 	return types.CallRequest{Name: "t", Args: fmt.Appendf(nil, `{"output":%d,"call":%d}`, m.outputs, i)}
 }
 
+// report draws the next move of an agent that runs tools itself, and uses one ref in each attempt at a step.
+func (m *model) report(t *rapid.T, st *State) any {
+	if attempt := [2]int64{st.Lease.Term, int64(st.Run.Step)}; attempt != m.attempt {
+		m.attempt, m.reported = attempt, nil
+	}
+	ref, open := fmt.Sprint("step", st.Run.Step), m.reported
+	m.reported = nil
+	switch {
+	case rapid.IntRange(0, 3).Draw(t, "retries") == 0:
+		return RetryStep{}
+	case open != nil:
+		return CallResult{Ref: ref, Status: protocol.Completed, Output: open}
+	}
+	req := m.request(0)
+	m.reported = req.Args
+	return ReportCall{ref, req}
+}
+
 // work draws what the lease's execution might send next.
 func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 	if st.Lease.Owner != m.env.Owner {
@@ -242,7 +263,7 @@ func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 		return inputs
 	}
 	ops := []any{
-		nil, nil, nil, StartMessage{}, EndMessage{}, RetryStep{}, ForbidRepeat{}, StartSubagent{"sub"}, StartUsage{}, EndUsage{},
+		nil, nil, nil, StartMessage{}, EndMessage{}, ForbidRepeat{}, StartSubagent{"sub"}, StartUsage{}, EndUsage{},
 		Note{EventType: protocol.Custom, Data: protocol.Data{Name: "n", Value: JSONString("v")}},
 		ReportCall{"x", types.CallRequest{Name: "t", Args: json.RawMessage("{}")}}, CallResult{Ref: "x", Status: protocol.Completed, Output: json.RawMessage("{}")},
 	}
@@ -252,6 +273,9 @@ func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 			out.EventType, out.Text = protocol.MessageDelta, []byte("x")
 		}
 		inputs = append(inputs, m.output(st, out))
+	}
+	for range rapid.IntRange(0, 3).Draw(t, "reports") {
+		inputs = append(inputs, m.output(st, Output{Op: m.report(t, st)}))
 	}
 	if rapid.Bool().Draw(t, "ends") {
 		end := EndStep{KeepOpen: rapid.Bool().Draw(t, "keepOpen")}
