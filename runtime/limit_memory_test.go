@@ -6,6 +6,7 @@ import (
 	"fmt"
 	goruntime "runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -97,5 +98,60 @@ func TestAHistoryIsNotReadOnAfterItsRunHasEnded(t *testing.T) {
 	<-step.ctx.Done()
 	for _, err := range step.History(step.ctx) {
 		require.ErrorIs(t, err, context.Canceled)
+	}
+}
+
+// weighing notes the most bytes of events that one commit has held.
+type weighing struct {
+	runtime.Store
+	most atomic.Int64
+}
+
+func (w *weighing) Update(ctx context.Context, changes []*runtime.Change, decide func(runtime.Tx) error) error {
+	err := w.Store.Update(ctx, changes, decide)
+	var size int64
+	for _, c := range changes {
+		for _, b := range c.Blocks {
+			size += int64(len(b.Data))
+		}
+	}
+	w.most.Store(max(w.most.Load(), size))
+	return err
+}
+
+func TestLargeQueuedPromptsLeaveTheirQueuesAFewToEachCommit(t *testing.T) {
+	const prompts = 6
+	large := strings.Repeat("\x01", 1<<20/6) // 1 MiB as it is stored
+	for name, ifBusy := range map[string]protocol.IfBusy{"in many sessions": protocol.Queue, "steering one run": protocol.Steer} {
+		t.Run(name, func(t *testing.T) {
+			var disk slowDisk
+			store := &weighing{Store: disk.open(t)}
+			agent, first := startPuppet(t, runtime.Config{Store: store})
+			sessions, approvals := map[string]Session{}, map[string]string{}
+			for i := range prompts {
+				id := map[protocol.IfBusy]string{protocol.Queue: fmt.Sprint(i), protocol.Steer: "one"}[ifBusy]
+				if approvals[id] == "" {
+					sessions[id] = Open(t, first.Runtime, id)
+					approvals[id] = park(agent, sessions[id], time.Hour)
+				}
+				sessions[id].Do(protocol.Frame{Type: protocol.Prompt, Text: large, IfBusy: ifBusy})
+			}
+			release := disk.hold()
+			for id, s := range sessions {
+				frame := map[protocol.IfBusy]protocol.Frame{protocol.Queue: cancelFrame("parked"), protocol.Steer: approveFrame(approvals[id], true)}[ifBusy]
+				s.Runtime.Submit(runtime.Command{Session: s.Key, User: "tester", Body: frame.Command()}, func(protocol.Answer) {})
+			}
+			release()
+			for heard := map[string]bool{}; len(heard) < prompts; {
+				step := agent.next()
+				for _, m := range step.history(t) {
+					if m.Text == large {
+						heard[step.Session.ID+m.ID] = true
+					}
+				}
+				step.say("ok")
+			}
+			require.Less(t, store.most.Load(), int64(4<<20))
+		})
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"iter"
 	"maps"
 	"math"
+	goruntime "runtime"
 	"slices"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -138,6 +139,7 @@ func (r *backReader) readLines(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err // a local store does not look
 	}
+	goruntime.Gosched() // on one core, the committer may be waiting
 	_, lines, err := r.readBack(ctx, r.State.Floor, r.to)
 	r.lines = eventlog.AppendRanges(nil, lines)
 	return err

@@ -43,6 +43,30 @@ func (d *Decision) applyWithinBounds(out *Output) {
 	}
 }
 
+// queuedIn names a queued prompt.
+type queuedIn struct {
+	session store.Key
+	runID   string
+}
+
+// takeUp counts a queued prompt as part of the transaction, unless that holds enough large
+// ones already. A cancel of a few bytes can start one, so the inputs' weight does not tell.
+func (d *Decision) takeUp(q queued) (fits bool) {
+	const smallBytes, enoughBytes = 64 << 10, 2 << 20
+	name := queuedIn{d.Key, q.RunID}
+	switch {
+	case q.Bytes <= smallBytes || d.dequeued[name]:
+		return true
+	case d.dequeuedBytes >= enoughBytes:
+		return false
+	case d.dequeued == nil:
+		d.dequeued = map[queuedIn]bool{}
+	}
+	d.dequeued[name] = true
+	d.dequeuedBytes += q.Bytes
+	return true
+}
+
 func valueBytes(entries []store.Entry) (n int) {
 	for _, e := range entries {
 		n += len(e.Value)

@@ -30,6 +30,10 @@ type Env struct {
 	// Admit, if set, is asked for a place among the runs that execute here, and gives the
 	// limit that stands in the way. A place that it grants is kept through the transaction.
 	Admit func(session store.Key, user string) *protocol.Error
+
+	// dequeued holds the large queued prompts that this transaction takes up, and dequeuedBytes their size.
+	dequeued      map[queuedIn]bool
+	dequeuedBytes int
 }
 
 // Bounds that no user has reason to move.

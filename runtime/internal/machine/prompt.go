@@ -66,7 +66,7 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	if interrupts && st.Run != nil {
 		d.endRun(protocol.RunCancelled, protocol.Data{})
 	}
-	q := queued{RunID: p.RunID, User: p.User, Seq: d.Record.Next, Steer: p.IfBusy == protocol.Steer}
+	q := queued{RunID: p.RunID, User: p.User, Seq: d.Record.Next, Steer: p.IfBusy == protocol.Steer, Bytes: p.textBytes + len(p.Context)}
 	entry := RunEntry{Seq: q.Seq, Digest: p.digest[:]}
 	d.put(PromptName(q.RunID), q.Seq, PromptEntry{Text: p.Text, Context: p.Context, Trace: p.Trace})
 	if waits {
@@ -111,6 +111,10 @@ func (d *Decision) startNext() {
 		d.lacksPlace = true
 		return
 	}
+	if fits := d.takeUp(d.State.Queue[0]); !fits {
+		d.lacksPlace = true // until the next commit
+		return
+	}
 	q, entry := d.dequeue(0)
 	var p PromptEntry
 	d.get(PromptName(q.RunID), &p)
@@ -129,11 +133,14 @@ func (d *Decision) dequeue(i int) (queued, RunEntry) {
 	return q, entry
 }
 
-// joinSteering moves the prompts that steer from the queue into the active run.
+// joinSteering moves the prompts that steer from the queue into the active run, as far as they fit in the commit.
 func (d *Decision) joinSteering() {
 	for {
 		i := slices.IndexFunc(d.State.Queue, func(q queued) bool { return q.Steer })
 		if i < 0 {
+			return
+		}
+		if fits := d.takeUp(d.State.Queue[i]); !fits {
 			return
 		}
 		q, _ := d.dequeue(i)

@@ -39,6 +39,8 @@ type queued struct {
 	User  string `json:"user"`
 	Seq   int64  `json:"seq"`
 	Steer bool   `json:"steer,omitempty"`
+	// Bytes is the size of its text and context, as they are stored.
+	Bytes int `json:"bytes,omitempty"`
 }
 
 // Run is the active run, with all that it has open.
