@@ -31,6 +31,7 @@ test-quick:
 test-long: export HOLDFAST_TEST_LONG := 1
 test-long: build
 	go test -count=1 -timeout=30m -parallel=4 -run 'Failovers' ./cmd/e2e
+	go test -count=1 -parallel=2 -run 'AGreedyUser' ./cmd/e2e
 
 # A real model and a real Python agent. The first run downloads about 1 GB.
 test-live: build
