@@ -84,6 +84,9 @@ func parse(data []byte, path string) ([]Server, error) {
 	if len(bytes.TrimSpace(data)) == 0 {
 		return nil, errors.New("line 1: the file is empty")
 	}
+	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")) {
+		return nil, errors.New("line 1: remove the Markdown fence (```) around the JSON")
+	}
 	root, err := hujson.Parse(append(data[:len(data):len(data)], '\n')) // The newline ends a last comment.
 	if err != nil {
 		// The parser would quote the value, which may be a key.
@@ -140,8 +143,8 @@ func (e fileEntry) server(name string, known map[string]string) (Server, error) 
 	s := Server{
 		Name: name, Command: x.path(e.Command), Dir: x.path(e.Cwd), URL: x.expand(cmp.Or(e.HTTPURL, e.URL, e.ServerURL)),
 		Env: x.values(e.Env), Headers: x.values(e.Headers),
-		Allow: slices.Concat(e.Allow, e.AutoApprove, e.AlwaysAllow), Shared: e.Shared,
-		Exclude: slices.Concat(e.DisabledTools, e.ExcludeTools), Include: e.IncludeTools,
+		Allow: trimmed(slices.Concat(e.Allow, e.AutoApprove, e.AlwaysAllow)), Shared: e.Shared,
+		Exclude: trimmed(slices.Concat(e.DisabledTools, e.ExcludeTools)), Include: trimmed(e.IncludeTools),
 	}
 	for _, arg := range e.Args {
 		s.Args = append(s.Args, x.scalar(arg))
@@ -155,7 +158,23 @@ func (e fileEntry) server(name string, known map[string]string) (Server, error) 
 	return s, cmp.Or(x.err, s.check())
 }
 
+// trimmed removes the spaces around each name, with which a tool that is turned off would be offered.
+func trimmed(names []string) []string {
+	for i, name := range names {
+		names[i] = strings.TrimSpace(name)
+	}
+	return names
+}
+
+// oddInHeader matches what text copied from a page, or a key read from a file, brings unseen.
+var oddInHeader = regexp.MustCompile(`[^\pL\pM\pN\pP\pS \t]`)
+
 func (s Server) check() error {
+	for name, value := range s.Headers {
+		if odd := oddInHeader.FindString(value); odd != "" {
+			return fmt.Errorf("its header %s holds the invisible character %+q", name, odd)
+		}
+	}
 	if (s.Command == "") == (s.URL == "") {
 		return errors.New(`it needs either "command" or "url"`)
 	}

@@ -29,7 +29,7 @@ func TestFileAsEditorsSaveIt(t *testing.T) {
 	{"globalShortcut": "", "mcpServers": {
 		"old": {"disabled": true, "command": "${NOT_SET_ANYWHERE}"},
 		"files": /* local */ {"type": "stdio", "command": "npx", "args": ["${NOT_SET_ANYWHERE:-é}", 8,], "env": {"A": 1, "B": "$B"},
-			"autoApprove": ["read"], "alwaysAllow": ["list"], "shared": true, "timeout": 60, "trust": true,},
+			"autoApprove": [" read"], "alwaysAllow": ["list"], "shared": true, "timeout": 60, "trust": true,},
 		"web": {"type": "http", "serverUrl": "http://127.0.0.1/mcp", "args": null, "headers": {"Authorization": "Bearer ${env:MCP_TEST_TOKEN}"}},
 	}} // end`
 	want := []mcp.Server{
@@ -54,29 +54,30 @@ func TestFileAsEditorsSaveIt(t *testing.T) {
 func TestBrokenFileIsNamedWithItsLine(t *testing.T) {
 	t.Setenv("HOLDFAST_AGENT_KEY", "hunter22")
 	for entry, want := range map[string]string{
-		`{"command": "a" "args": []}`:                             "line 3",
-		`{"command": "a", "env": {"KEY": hunter22}}`:              "line 3, column 33: not a JSON value",
-		`{"command": "C:\Users\hunter22"}`:                        "backslash",
-		"{\"command\": \"a\",\n\"args\": \"b\"}":                  `line 4: server "s": args cannot be a JSON string`,
-		`{"command": "a", "allow": true}`:                         "allow cannot be a JSON bool",
-		`{"command": "a", "args": [[]]}`:                          "must be a string",
-		`{"comand": "a"}`:                                         `line 2: server "s": it needs either`,
-		`{"url": "localhost/?key=hunter22"}`:                      "http://",
-		`{"type": "sse", "url": "http://127.0.0.1"}`:              "streamable HTTP",
-		`{"command": "${NOT_SET_ANYWHERE}"}`:                      "NOT_SET_ANYWHERE is not set",
-		`{"command": "${input:token}"}`:                           "input:token is not set",
-		`{"command": "a", "env": {"K": "${HOLDFAST_AGENT_KEY}"}}`: "not given to tool servers",
-		`{"command": "${input:api-key}"}`:                         "INPUT_API_KEY",
-		`{"command": "${command:pick}"}`:                          "only an editor",
-		`{"command": "a", "envFile": "absent.env"}`:               "absent.env",
-		`{"command": "a"}, "s": {"command": "b"}`:                 "same name",
+		`{"command": "a" "args": []}`:                              "line 3",
+		`{"command": "a", "env": {"KEY": hunter22}}`:               "line 3, column 33: not a JSON value",
+		`{"command": "C:\Users\hunter22"}`:                         "backslash",
+		"{\"command\": \"a\",\n\"args\": \"b\"}":                   `line 4: server "s": args cannot be a JSON string`,
+		`{"command": "a", "allow": true}`:                          "allow cannot be a JSON bool",
+		`{"command": "a", "args": [[]]}`:                           "must be a string",
+		`{"comand": "a"}`:                                          `line 2: server "s": it needs either`,
+		`{"url": "localhost/?key=hunter22"}`:                       "http://",
+		`{"type": "sse", "url": "http://127.0.0.1"}`:               "streamable HTTP",
+		`{"command": "${NOT_SET_ANYWHERE}"}`:                       "NOT_SET_ANYWHERE is not set",
+		`{"command": "${input:token}"}`:                            "input:token is not set",
+		`{"command": "a", "env": {"K": "${HOLDFAST_AGENT_KEY}"}}`:  "not given to tool servers",
+		`{"command": "${input:api-key}"}`:                          "INPUT_API_KEY",
+		`{"command": "${command:pick}"}`:                           "only an editor",
+		`{"command": "a", "envFile": "absent.env"}`:                "absent.env",
+		`{"url": "http://a", "headers": {"K": "B\u00a0hunter22"}}`: `header K holds the invisible character "\u00a0"`,
+		`{"command": "a"}, "s": {"command": "b"}`:                  "same name",
 	} {
 		_, err := read(t, "{\"mcpServers\": {\n\"s\":\n"+entry+"}}")
 		if err == nil || !strings.Contains(err.Error(), "mcp.json: line ") || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter22") {
 			t.Errorf("%s: got %v, want %q", entry, err, want)
 		}
 	}
-	for _, text := range []string{"", "[]", "{}", `{"mcpServers": []}`} {
+	for _, text := range []string{"", "[]", "{}", `{"mcpServers": []}`, "```json\n{}\n```"} {
 		if _, err := read(t, text); err == nil || !strings.Contains(err.Error(), "line ") {
 			t.Errorf("%q: got %v", text, err)
 		}
