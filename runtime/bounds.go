@@ -57,18 +57,24 @@ func (t *Turn) checked(what string, raw json.RawMessage) json.RawMessage {
 	return slices.Clone(raw)
 }
 
-// request adds a call or a question of that size to the step's end, all of which is one commit.
-func (t *Turn) request(size int, add func(*machine.EndStep)) {
+// fitTogether is like fits, for that many calls and questions which go into one commit.
+func (t *Turn) fitTogether(count, size int) bool {
 	limit := 2 * t.exec.rt.cfg.MaxValueBytes
-	var tooMany, tooLarge bool
+	fit := count <= machine.MaxOpen && size <= limit
+	if !fit {
+		t.fail(machine.CodeOutputLimit, "the step's calls and questions passed the limit of %d, or of %d bytes together", machine.MaxOpen, limit)
+	}
+	return fit
+}
+
+// request adds a call or a question of that size to the step's end.
+func (t *Turn) request(size int, add func(*machine.EndStep)) {
+	var count int
 	t.set(func(end *machine.EndStep) {
 		end.RequestBytes += size
-		tooMany, tooLarge = len(end.Calls)+len(end.Questions) >= machine.MaxOpen, end.RequestBytes > limit
-		if !tooMany && !tooLarge {
-			add(end)
-		}
+		count, size = len(end.Calls)+len(end.Questions)+1, end.RequestBytes
 	})
-	if tooMany || tooLarge {
-		t.fail(machine.CodeOutputLimit, "the step's calls and questions passed the limit of %d, or of %d bytes together", machine.MaxOpen, limit)
+	if t.fitTogether(count, size) {
+		t.set(add)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -60,7 +61,11 @@ func TestAnAgentThatPassesABoundFailsItsRunAndIsStopped(t *testing.T) {
 		"their sum":           {10, func(turn *runtime.Turn, _ int) { turn.Call(runtime.CallRequest{Name: "t", Args: fine}) }, "calls"},
 		"reported arguments":  {1, func(turn *runtime.Turn, _ int) { turn.ReportCall("x", runtime.CallRequest{Name: "t", Args: large}) }, "arguments"},
 		"open reported calls": {1001, func(turn *runtime.Turn, i int) { turn.ReportCall(fmt.Sprint(i), runtime.CallRequest{Name: "t"}) }, "open calls"},
-		"open sub-agents":     {1001, func(turn *runtime.Turn, _ int) { turn.Subagent("s") }, "open sub-agents"},
+		"a message's calls": {1, func(turn *runtime.Turn, _ int) {
+			call := runtime.ReportedCall{CallRequest: runtime.CallRequest{Name: "t", Args: fine}}
+			turn.EndMessageWith(runtime.MessageEnd{Calls: slices.Repeat([]runtime.ReportedCall{call}, 10)})
+		}, "calls"},
+		"open sub-agents": {1001, func(turn *runtime.Turn, _ int) { turn.Subagent("s") }, "open sub-agents"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			var ran counter

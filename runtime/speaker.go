@@ -43,7 +43,12 @@ func (s *Speaker) EndMessageWith(end MessageEnd) {
 	op := machine.EndMessage{
 		Private: s.turn.checked("a message's private data", end.Private), Metadata: s.turn.checked("a message's metadata", end.Metadata),
 	}
+	size := 0
 	for _, call := range end.Calls {
+		size += len(call.Args) + len(call.Private) + len(call.Part)
+		if !s.turn.fitTogether(len(end.Calls), size) {
+			return
+		}
 		op.Calls = append(op.Calls, s.reported(call.Ref, call.CallRequest))
 	}
 	s.endCharacters(false)
