@@ -50,6 +50,20 @@ func (t *Turn) BeginAttempt(ctx context.Context, repeatable bool) (Attempt, erro
 // Unsent ends an attempt whose request got no connection, as if it had never begun.
 func (t *Turn) Unsent() { t.emit(machine.UndoAttempt{}) }
 
+// ThreadNumber counts the session's calls of [Turn.NextThread]. With [RunInfo.Thread] it names
+// the conversation to an upstream that has a memory of its own.
+func (t *Turn) ThreadNumber() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.view.State.ThreadNumber
+}
+
+// NextThread leaves behind a thread whose memory may differ from the log. It returns once the new number is durable.
+func (t *Turn) NextThread(ctx context.Context) error {
+	t.emit(machine.NextThread{})
+	return t.Sync(ctx)
+}
+
 // Claim answers an agent that is about to run the call which it reported under ref. The claim
 // is granted once, when the call and the grant are durable, and only while the ticket's attempt
 // lasts. It is granted again to the same claimID, unless that is empty. The refusal of a call

@@ -126,6 +126,7 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 	head := marker{Kind: lineSession, Space: l.Key.Space, SessionID: l.Key.ID, UpdatedAt: end.Record.Updated, Head: new(end.Record.Next - 1)}
 	if st := s.State; st != nil {
 		head.Title, head.Renamed, head.Thread, head.Floor, head.FloorTime = st.Title, st.Renamed, st.Thread, st.Floor, st.FloorTime
+		head.ThreadNumber = st.ThreadNumber
 		if e.forUser {
 			head.Thread = standInThread(st.Thread)
 		}

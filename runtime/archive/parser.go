@@ -45,12 +45,12 @@ func newSessionParser(m *marker, p *eventlog.Packer) (*sessionParser, error) {
 		return nil, fmt.Errorf("title is %d bytes; the limit is %d", len(m.Title), protocol.TitleBytes)
 	case m.Thread != "" && !protocol.ValidID(m.Thread):
 		return nil, errors.New("thread must be " + protocol.IDRule)
-	case m.Head == nil || m.Floor < 0 || *m.Head < m.Floor || *m.Head >= maxSeq || m.FloorTime < 0 || m.UpdatedAt < 0:
+	case m.Head == nil || m.Floor < 0 || *m.Head < m.Floor || *m.Head >= maxSeq || m.FloorTime < 0 || m.UpdatedAt < 0 || m.ThreadNumber < 0:
 		return nil, errors.New("the session needs a head that is not below its floor, and no number below 0")
 	}
 	s := &sessionParser{importedSession: newImportedSession(store.Key{Space: m.Space, ID: m.SessionID}, m.Thread), packer: p, floor: m.Floor, next: m.Floor, queued: map[string]bool{}}
 	s.record.Next, s.record.Time, s.record.Updated = *m.Head+1, m.FloorTime, m.UpdatedAt
-	s.record.State = protocol.AppendJSON(nil, &machine.State{Thread: m.Thread, Title: m.Title, Renamed: m.Renamed, Floor: m.Floor, FloorTime: m.FloorTime, Packed: *m.Head + 1})
+	s.record.State = protocol.AppendJSON(nil, &machine.State{Thread: m.Thread, ThreadNumber: m.ThreadNumber, Title: m.Title, Renamed: m.Renamed, Floor: m.Floor, FloorTime: m.FloorTime, Packed: *m.Head + 1})
 	return s, nil
 }
 

@@ -53,6 +53,10 @@ type Question struct {
 // Superseded and retracted messages and the output of sub-agents are left out.
 type Exchange struct {
 	RunID string
+	// Replaces says that the run took the place of others, as an edit or a regenerate does.
+	Replaces bool
+	// Outcome is "completed", "failed" or "cancelled", or "" for the current run. Code is that of its failure.
+	Outcome, Code string
 	// Messages begins with the user's prompt.
 	Messages []Message
 	// Customs holds the last custom event of each name and id, of those that have an id.

@@ -28,10 +28,12 @@ type transcript struct {
 	// customs holds the latest event of each node that can be updated, and customAt its place by name and id.
 	customs  []protocol.Data
 	customAt map[[2]string]int
+	// runID is the run's, and outcome and code say how it ended.
+	runID, outcome, code string
 }
 
 func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) types.Exchange {
-	t := transcript{private: private, owners: map[string]*gathered{}, customAt: map[[2]string]int{}}
+	t := transcript{runID: events[0].Data.RunID, private: private, owners: map[string]*gathered{}, customAt: map[[2]string]int{}}
 	for i := range events {
 		e := &events[i]
 		if e.Data.SubagentID == "" {
@@ -43,7 +45,7 @@ func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) typ
 			}
 		}
 	}
-	exchange := types.Exchange{RunID: events[0].Data.RunID, Customs: t.customs}
+	exchange := types.Exchange{RunID: t.runID, Replaces: events[0].Data.Replaces != nil, Customs: t.customs, Outcome: t.outcome, Code: t.code}
 	for _, d := range t.messages {
 		d.Text, d.Reasoning = d.text.String(), d.reasoning.String()
 		if d.Text != "" || d.Reasoning != "" || d.Calls != nil || d.Approvals != nil || d.Private != nil || d.EndPrivate != nil || len(d.Marks) > 0 {
@@ -126,6 +128,10 @@ func (t *transcript) add(e *protocol.Event) {
 		d.reasoning.WriteString(data.Text)
 	case protocol.MessageCompleted:
 		t.endMessage(e)
+	case protocol.RunCompleted, protocol.RunFailed, protocol.RunCancelled:
+		if data.RunID == t.runID { // A queued run may be cancelled meanwhile.
+			t.outcome, t.code = strings.TrimPrefix(e.Type, "run."), data.Code
+		}
 	case protocol.MessageRetracted:
 		t.drop(data.MessageID)
 	case protocol.Mark, protocol.Source, protocol.Custom:

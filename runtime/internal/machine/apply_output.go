@@ -57,6 +57,8 @@ func (d *Decision) logOutput(out *Output) {
 		if i := r.ReportedIndex(op.Ref); i >= 0 {
 			r.Calls[i].Asking = true
 		}
+	case NextThread:
+		d.State.ThreadNumber++
 	case ForbidRepeat:
 		r.Unrepeatable = true
 	case StartUsage:

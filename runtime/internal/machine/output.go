@@ -42,6 +42,8 @@ type (
 	UndoAttempt struct{}
 	// AskAbout says that the reported call with that Ref needs an approval.
 	AskAbout struct{ Ref string }
+	// NextThread raises the session's thread number.
+	NextThread struct{}
 	// ForbidRepeat marks the step as unsafe to take twice.
 	ForbidRepeat struct{}
 	// StartSubagent opens the sub-agent of the output's scope.

@@ -12,7 +12,9 @@ import (
 // of the stored format. A state that has been committed is never changed.
 type State struct {
 	Thread string `json:"thread,omitempty"`
-	Title  string `json:"title,omitempty"`
+	// ThreadNumber counts the further threads that agents have derived from Thread, which never changes.
+	ThreadNumber int    `json:"threadNumber,omitempty"`
+	Title        string `json:"title,omitempty"`
 	// Renamed says that a user set the title. Otherwise it is that of the first prompt that is kept.
 	Renamed bool `json:"renamed,omitempty"`
 	// Floor is the first seq that is kept, and FloorTime the time of the one before it.
