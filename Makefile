@@ -32,6 +32,7 @@ test-long: export HOLDFAST_TEST_LONG := 1
 test-long: build
 	go test -count=1 -timeout=30m -parallel=4 -run 'Failovers' ./cmd/e2e
 	go test -count=1 -parallel=2 -run 'AGreedyUser' ./cmd/e2e
+	go test -count=1 -run 'BoundedMemory' ./runtime/agent/mcp
 
 # A real model and a real Python agent. The first run downloads about 1 GB.
 test-live: build
