@@ -37,10 +37,9 @@ func agentNodeProgram(t *testing.T, name string) string {
 	return path
 }
 
-// agentAimock starts aimock with model fixtures and further members of its configuration, and gives its URL.
-func agentAimock(t *testing.T, fixtures, more string) string {
-	config := fmt.Sprintf(`{"strict":true,"llm":{"fixtures":%q,"chunkSize":3}%s}`, agentFile(t, "llm.json", `{"fixtures":[`+fixtures+`]}`), more)
-	cmd := instance.Command{Args: []string{agentNodeProgram(t, "aimock"), "--config", agentFile(t, "aimock.json", config)}}.Cmd()
+// agentHelper runs a program until the test ends, and gives its output.
+func agentHelper(t *testing.T, args ...string) io.Reader {
+	cmd := instance.Command{Args: args}.Cmd()
 	out, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()
@@ -52,6 +51,13 @@ func agentAimock(t *testing.T, fixtures, more string) string {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
+	return out
+}
+
+// agentAimock starts aimock with model fixtures and further members of its configuration, and gives its URL.
+func agentAimock(t *testing.T, fixtures, more string) string {
+	config := fmt.Sprintf(`{"strict":true,"llm":{"fixtures":%q,"chunkSize":3}%s}`, agentFile(t, "llm.json", `{"fixtures":[`+fixtures+`]}`), more)
+	out := agentHelper(t, agentNodeProgram(t, "aimock"), "--config", agentFile(t, "aimock.json", config))
 	address := regexp.MustCompile(`listening on (http://[0-9.:]+)`)
 	for lines := bufio.NewScanner(out); lines.Scan(); {
 		if found := address.FindStringSubmatch(lines.Text()); found != nil {

@@ -31,7 +31,7 @@ type message struct {
 // stray text beside them. problem says why an answer that is not among them could not be read.
 func findMessages(text string) (found []message, stray string, problem *failure) {
 	problem = errUnreadable
-	rest, budget := 0, searchPasses*len(text)
+	rest, budget := 0, searchPasses*max(len(text), readBytes)
 	noteStray := func(between string) {
 		if stray == "" {
 			stray = strings.Trim(between, " \t\r\n[,]") // Without the punctuation of a batch.
