@@ -52,6 +52,7 @@ func archiveRequirePrivate(t *testing.T, path string) {
 func TestABackupTakenUnderFlapHoldsTheStartOfEachLiveLog(t *testing.T) {
 	t.Parallel()
 	server := testkit.Serve(t, nil)
+	server.Dial().Do(promptOf("endless", "r1", "/stream 100000 10")) // so that each backup catches a run, however late it comes
 	flap := instance.Command{Args: []string{testkit.Binary(t), "flap", "--url", server.URL + "/ws", "--keep", "--duration", "3s",
 		"--clients", "30", "--lifetime", "200ms", "--think", "150ms"}}.Cmd()
 	var report strings.Builder
@@ -60,15 +61,15 @@ func TestABackupTakenUnderFlapHoldsTheStartOfEachLiveLog(t *testing.T) {
 	flapped := make(chan error, 1)
 	go func() { flapped <- flap.Wait() }()
 	var backups []string
-	for len(flapped) == 0 && len(backups) < 3 {
+	for len(backups) == 0 || len(flapped) == 0 && len(backups) < 3 {
 		dir := filepath.Join(t.TempDir(), "backup")
-		if _, summary := archiveRun(t, server.Store, "backup", dir); strings.Contains(summary, "interrupted") {
-			backups = append(backups, dir)
-		}
+		_, summary := archiveRun(t, server.Store, "backup", dir)
+		require.Contains(t, summary, "interrupted")
+		backups = append(backups, dir)
 		time.Sleep(500 * time.Millisecond)
 	}
 	require.NoError(t, <-flapped, &report)
-	require.NotEmpty(t, backups, "no backup caught a run")
+	server.Dial().Do(`{"type":"cancel","sessionId":"endless"}`)
 
 	live := archiveLogs(t, server.Store)
 	for _, dir := range backups {

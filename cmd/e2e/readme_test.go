@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bufio"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -38,28 +39,40 @@ func readmeCommands(t *testing.T) (commands []shown) {
 // talks reports whether the command is part of the session with a running server.
 func (s shown) talks() bool { return strings.Contains(s.command, "127.0.0.1:8080/") }
 
-// playReadmeSession runs those commands as they stand, but for the port, and compares their output.
+// playReadmeSession runs those commands as they stand, but for the port, and compares their
+// output. wscat hangs up once it has shown that, and not by the clock.
 func playReadmeSession(t *testing.T, url string) {
 	played := 0
 	for _, s := range readmeCommands(t) {
 		if !s.talks() {
 			continue
 		}
-		cmd := exec.CommandContext(t.Context(), "sh", "-c", strings.ReplaceAll(s.command, "127.0.0.1:8080", strings.TrimPrefix(url, "http://")))
+		command := strings.ReplaceAll(s.command, "127.0.0.1:8080", strings.TrimPrefix(url, "http://"))
+		cmd := exec.CommandContext(t.Context(), "sh", "-c", regexp.MustCompile(` -w \S+`).ReplaceAllString(command, " -w 60"))
 		cmd.Dir = filepath.Join(testkit.Root(), "clientjs") // where npx finds wscat
-		_, err := cmd.StdinPipe()                           // wscat exits when its input ends
+		stdin, err := cmd.StdinPipe()
 		require.NoError(t, err)
-		output, err := cmd.CombinedOutput()
-		require.NoError(t, err, "%s\n%s", s.command, output)
-		pattern := regexp.QuoteMeta(strings.Join(s.output, "…"))
-		require.Regexp(t, "(?s)"+strings.ReplaceAll(pattern, "…", ".*"), string(output), s.command)
+		stdout, err := cmd.StdoutPipe()
+		require.NoError(t, err)
+		cmd.Stderr = cmd.Stdout
+		require.NoError(t, cmd.Start())
+		pattern := regexp.MustCompile("(?s)" + strings.ReplaceAll(regexp.QuoteMeta(strings.Join(s.output, "…")), "…", ".*"))
+		var output strings.Builder
+		for lines := bufio.NewScanner(stdout); lines.Scan(); {
+			output.WriteString(lines.Text() + "\n")
+			if pattern.MatchString(output.String()) {
+				_ = stdin.Close() // wscat exits when its input ends
+			}
+		}
+		require.NoError(t, cmd.Wait(), "%s\n%s", s.command, &output)
+		require.Regexp(t, pattern, output.String(), s.command)
 		played++
 	}
 	require.Equal(t, 4, played)
 }
 
-// It is not parallel, since the session hangs up by the clock.
 func TestTheReadmesCommandsDoWhatItShows(t *testing.T) {
+	t.Parallel()
 	playReadmeSession(t, testkit.Serve(t, nil).URL)
 	for _, s := range readmeCommands(t) {
 		if args, ok := strings.CutPrefix(s.command, "go run ./cmd/holdfast serve"); ok {
