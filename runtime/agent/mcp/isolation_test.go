@@ -64,6 +64,7 @@ func amongOthers(t *testing.T, server mcp.Server, calls []badCall) (log string) 
 	bad.Wait()
 	call(t.Context(), box, "release")
 	others.Wait()
+	box.Close() // which flushes the log
 	return logged.String()
 }
 

@@ -13,6 +13,7 @@ import (
 	"sync"
 
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/rs/zerolog"
 )
 
@@ -31,14 +32,16 @@ type Options struct {
 type Toolbox struct {
 	// Tools are those that the servers listed at the start. A tool keeps its own
 	// name unless another has it too: then each is "<server>__<tool>".
-	Tools   []runtime.Tool
-	sources []*source
-	catalog catalog
+	Tools    []runtime.Tool
+	sources  []*source
+	catalog  catalog
+	logQueue *logqueue.Queue
 }
 
 // Start starts or connects to each server, and fails if any does. ctx bounds only the start.
 func Start(ctx context.Context, servers []Server, opts Options) (*Toolbox, error) {
 	box := &Toolbox{catalog: catalog{known: map[*source]map[string]*entry{}, taken: map[string]bool{}}}
+	opts.Log, box.logQueue = logqueue.New(opts.Log)
 	listings, errs := make([]listing, len(servers)), make([]error, len(servers))
 	var wg sync.WaitGroup
 	for i, server := range servers {
@@ -70,4 +73,5 @@ func (b *Toolbox) Close() {
 		wg.Go(s.close)
 	}
 	wg.Wait()
+	b.logQueue.Flush()
 }
