@@ -56,7 +56,8 @@ func (s *Stream) Until(match func(protocol.Event) bool) (events []protocol.Event
 		event, err := protocol.DecodeEvent([]byte(m.Data))
 		require.NoError(s.t, err)
 		require.Equal(s.t, fmt.Sprintf("%d:%d", event.Seq, event.Time), m.ID)
-		if events = append(events, event); match(event) {
+		events = append(events, event)
+		if match(event) {
 			return events
 		}
 	}

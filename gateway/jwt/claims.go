@@ -21,14 +21,16 @@ const (
 // not understood is refused, since ignoring it would give more than was meant.
 func principalOf(claims gojwt.MapClaims) (*gateway.Principal, error) {
 	var who gateway.Principal
-	if who.Sub, _ = claims["sub"].(string); who.Sub == "" {
+	who.Sub, _ = claims["sub"].(string)
+	if who.Sub == "" {
 		return nil, errors.New("the token needs sub, a string")
 	}
 	exp, _ := claims["exp"].(float64)
 	if exp > lastExp {
 		return nil, errors.New("the token's exp must be in seconds")
 	}
-	if who.Expires = time.UnixMilli(int64(exp * 1000)); !time.Now().Before(who.Expires) {
+	who.Expires = time.UnixMilli(int64(exp * 1000))
+	if !time.Now().Before(who.Expires) {
 		return nil, gojwt.ErrTokenExpired
 	}
 	claim, given := claims[grantClaim]
@@ -37,7 +39,10 @@ func principalOf(claims gojwt.MapClaims) (*gateway.Principal, error) {
 		return nil, errors.New("the token's holdfast claim must be an object")
 	}
 	for name, value := range grant {
-		if value != nil && !applyGrant(&who, name, value) {
+		if value == nil {
+			continue
+		}
+		if understood := applyGrant(&who, name, value); !understood {
 			return nil, fmt.Errorf(`the token's holdfast claim has a bad field %.40q; it takes space (a string), sessions (a list of ids) and access ("read" or "write")`, name)
 		}
 	}

@@ -227,7 +227,7 @@ func TestAProviderThatIsAwayLocksOutNoKnownKeyAndStallsNobodyTwice(t *testing.T)
 					require.ErrorContains(t, check(t, v, unknown), string(protocol.Unavailable))
 					time.Sleep(7 * time.Second)
 				}
-				require.LessOrEqual(t, time.Since(start), 700*time.Second+fetchPatience)
+				require.LessOrEqual(t, time.Since(start), 700*time.Second+fetchWait)
 
 				p.serve(nil, listed(t, "new", key))
 				time.Sleep(fetchTimeout + 2*fetchGap + time.Second)

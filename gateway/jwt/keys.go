@@ -24,15 +24,15 @@ const (
 	refreshEvery = 5 * time.Minute
 	// fetchGap is the least time between fetches, whatever key ids strangers make up.
 	fetchGap = 2 * time.Second
-	// fetchPatience is how long a token with an unknown key waits for a fetch.
-	fetchPatience = 2 * time.Second
+	// fetchWait is how long a token with an unknown key waits for a fetch.
+	fetchWait = 2 * time.Second
 	fetchTimeout  = 10 * time.Second
 	keySetBytes   = 1 << 20
 )
 
 // keySet is a provider's keys as they were last seen. One goroutine fetches them.
 // The library's own fetcher runs in the request that met an unknown key, so a
-// stranger who hangs up could use up each turn, and one bad key fails its whole set.
+// client that hangs up could cancel each fetch, and one bad key fails its whole set.
 type keySet struct {
 	url    string
 	log    zerolog.Logger
@@ -98,7 +98,7 @@ func (k *keySet) find(ctx context.Context, token *gojwt.Token) (any, error) {
 		select {
 		case <-fetched:
 		case <-ctx.Done():
-		case <-time.After(fetchPatience):
+		case <-time.After(fetchWait):
 			late = true
 		}
 	}
@@ -107,7 +107,8 @@ func (k *keySet) find(ctx context.Context, token *gojwt.Token) (any, error) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.away = k.away || late; k.away {
+	k.away = k.away || late
+	if k.away {
 		return nil, protocol.Errorf(protocol.Unavailable, "the token's key is unknown, and the login provider's keys cannot be fetched; try again")
 	}
 	return nil, protocol.Errorf(protocol.Unauthorized, "the login provider lists no key for the token's kid and alg")
