@@ -32,6 +32,16 @@ export function createProjection(seed: Partial<View> = {}): Projection {
     if (node) put({ ...node, ...fields })
   }
 
+  /** Removes the nodes of a message that is taken back: its sources, and with `itself` also its own. */
+  function drop(messageId: string, itself?: boolean) {
+    const from = positions.get(`message.assistant:${messageId}`) ?? nodes.length
+    for (const node of nodes.splice(itself ? from : from + 1)) {
+      positions.delete(node.id)
+      if ((node as AssistantNode).messageId !== messageId) put(node)
+    }
+    sharedNodes = undefined
+  }
+
   function updateRun(fields: Partial<Run>) {
     run &&= { ...run, ...fields }
   }
@@ -97,11 +107,30 @@ export function createProjection(seed: Partial<View> = {}): Projection {
       case 'message.assistant.started':
         return add('message.assistant', data.messageId, 'streaming', { text: '', reasoning: '' })
       case 'message.assistant.completed':
+        if (data.status === 'superseded') drop(data.messageId)
         return update(`message.assistant:${data.messageId}`, data)
+      case 'message.retracted':
+        return drop(data.messageId, true)
+      case 'mark': {
+        // Outside a message, it goes on the last node that cannot be taken back.
+        const node = (find(`message.assistant:${data.messageId}`) ??
+          nodes.findLast(({ kind }) => kind !== 'message.assistant' && kind !== 'source')) as
+          | AssistantNode
+          | undefined
+        const mark = {
+          seq,
+          part: data.part,
+          text: node?.text?.length ?? 0,
+          reasoning: node?.reasoning?.length ?? 0,
+        }
+        return node && update(node.id, { marks: [...(node.marks ?? []), mark] })
+      }
       case 'tool.call':
         return add('tool-call', data.callId, 'running')
-      case 'tool.result':
-        return update(`tool-call:${data.callId}`, data)
+      case 'tool.result': {
+        const { part, ...fields } = data
+        return update(`tool-call:${data.callId}`, part ? { ...fields, resultPart: part } : fields)
+      }
       case 'approval.requested':
         countApproval(1, data.callId)
         return add('approval', data.approvalId, 'waiting')
@@ -120,7 +149,14 @@ export function createProjection(seed: Partial<View> = {}): Projection {
         return add('subagent', data.subagentId, 'running')
       case 'subagent.completed':
         return update(`subagent:${data.subagentId}`, data)
-      case 'custom':
+      case 'custom': {
+        if (data.id === undefined) return add(type, seq, 'completed')
+        const key = JSON.stringify([data.runId, data.name, data.id])
+        return find(`custom:${key}`)
+          ? update(`custom:${key}`, { value: data.value })
+          : add(type, key, 'completed', { customId: data.id })
+      }
+      case 'source':
         return add(type, seq, 'completed')
       case 'run.recovered':
         return updateRun(data)

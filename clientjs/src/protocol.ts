@@ -22,6 +22,9 @@ export interface Usage {
   reasoningTokens?: number
 }
 
+/** What an AI SDK route's stream said beyond an event's own fields, in that stream's terms. */
+export type StreamPart = Readonly<Record<string, unknown>>
+
 /** The `data` of each type of event in protocol version 1. */
 export interface EventData {
   'run.queued': { runId: string; text: string }
@@ -30,9 +33,16 @@ export interface EventData {
   'message.assistant.started': { runId: string; messageId: string }
   'message.assistant.delta': { messageId: string; text: string }
   'message.reasoning.delta': { messageId: string; text: string }
-  'message.assistant.completed': { messageId: string; status: Ending }
-  'tool.call': { runId: string; callId: string; name: string; args: unknown }
-  'tool.result': { callId: string; status: ToolEnding; output?: unknown; truncated?: boolean }
+  'message.assistant.completed': { messageId: string; status: Ending; metadata?: unknown }
+  'message.retracted': { runId: string; messageId: string }
+  'tool.call': { runId: string; callId: string; name: string; args: unknown; part?: StreamPart }
+  'tool.result': {
+    callId: string
+    status: ToolEnding
+    output?: unknown
+    truncated?: boolean
+    part?: StreamPart
+  }
   'approval.requested': {
     runId: string
     approvalId: string
@@ -40,12 +50,17 @@ export interface EventData {
     prompt?: string
     schema?: unknown
     expiresAt: number
+    part?: StreamPart
   }
   'approval.resolved': { approvalId: string; outcome: Outcome; by?: string; reason?: string; value?: unknown }
   'plan.updated': { runId: string; steps: PlanStep[] }
   'subagent.started': { runId: string; subagentId: string; name: string }
   'subagent.completed': { runId: string; subagentId: string; name: string; status: Ending }
-  custom: { runId: string; name: string; value: unknown }
+  /** A later one with the same `runId`, `name` and `id` updates the node. */
+  custom: { runId: string; name: string; id?: string; value: unknown; part?: StreamPart }
+  /** It goes with the message that `messageId` names, if that is superseded or retracted. */
+  source: { runId: string; messageId?: string; url?: string; title?: string; part?: StreamPart }
+  mark: { runId: string; messageId?: string; part: StreamPart }
   'run.recovered': { runId: string; attempt: number }
   /** `attempt` is the number of the coming one, and `retryAt` its start in Unix milliseconds. */
   'run.retrying': { runId: string; attempt: number; code: string; retryAt: number }

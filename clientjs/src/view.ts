@@ -1,4 +1,13 @@
-import type { Ending, EventData, Outcome, ToolEnding, Usage } from './protocol.js'
+import type { Ending, EventData, Outcome, StreamPart, ToolEnding, Usage } from './protocol.js'
+
+/** A place in an AI SDK route's stream, such as the start of a step. The `useChat` transport reads these. */
+export interface Mark {
+  readonly seq: number
+  readonly part: StreamPart
+  /** How long the message's text and reasoning were by then. */
+  readonly text: number
+  readonly reasoning: number
+}
 
 interface Base<Kind, Status> {
   /** Unique in the session, and the same live and replayed. */
@@ -11,6 +20,8 @@ interface Base<Kind, Status> {
   readonly time: number
   /** Set on a sub-agent's node and on all that it made. */
   readonly subagentId?: string
+  /** Those in this message, or else those that came after this node. */
+  readonly marks?: readonly Mark[]
 }
 
 type Data<Type extends keyof EventData> = Readonly<EventData[Type]>
@@ -23,6 +34,7 @@ export interface AssistantNode extends Base<'message.assistant', 'streaming' | E
   readonly messageId: string
   readonly text: string
   readonly reasoning: string
+  readonly metadata?: unknown
 }
 
 /** A tool call and, once it has ended, its result. It is `waiting` while its approval is. */
@@ -31,6 +43,7 @@ export interface ToolCallNode
     Data<'tool.call'> {
   readonly output?: unknown
   readonly truncated?: boolean
+  readonly resultPart?: StreamPart
 }
 
 /** A question to the user. Answer it with `session.approve(node.approvalId, …)`. */
@@ -50,7 +63,13 @@ export interface SubagentNode extends Base<'subagent', 'running' | Ending> {
 }
 
 /** An agent's own data, for the application to draw. */
-export interface CustomNode extends Base<'custom', 'completed'>, Data<'custom'> {}
+export interface CustomNode extends Base<'custom', 'completed'>, Omit<Data<'custom'>, 'id'> {
+  /** The event's `id`. */
+  readonly customId?: string
+}
+
+/** A page or a document that the agent drew on. Check the scheme of `url` before you link to it. */
+export interface SourceNode extends Base<'source', 'completed'>, Data<'source'> {}
 
 /** The end of a run that failed, was cancelled, was refused, or was cut off by the model's token limit. */
 export interface NoticeNode extends Base<'notice', RunEnding> {
@@ -62,7 +81,15 @@ export interface NoticeNode extends Base<'notice', RunEnding> {
 
 /** One thing on the page. */
 export type ChatNode =
-  UserNode | AssistantNode | ToolCallNode | ApprovalNode | PlanNode | SubagentNode | CustomNode | NoticeNode
+  | UserNode
+  | AssistantNode
+  | ToolCallNode
+  | ApprovalNode
+  | PlanNode
+  | SubagentNode
+  | CustomNode
+  | SourceNode
+  | NoticeNode
 
 type RunEnding = 'completed' | 'cancelled' | 'failed'
 

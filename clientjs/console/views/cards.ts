@@ -1,4 +1,4 @@
-import type { PlanNode, SubagentNode, ToolCallNode } from '@holdfast/client'
+import type { PlanNode, SourceNode, SubagentNode, ToolCallNode } from '@holdfast/client'
 import type { ConsolePlugin, ConsoleSlots } from '../binding.js'
 import { h, icon, setBadge } from '../dom.js'
 
@@ -7,7 +7,7 @@ const toolLabels: Partial<Record<ToolCallNode['status'], string>> = {
   unknown: 'outcome unknown',
 }
 
-/** Draws tool calls, plans, sub-agents and custom nodes. A tool's card is filled by the `tool.view` slot. */
+/** Draws tool calls, plans, sub-agents, sources and custom nodes. A tool's card is filled by the `tool.view` slot. */
 export const cards =
   (slots: ConsoleSlots): ConsolePlugin =>
   ({ register }) => {
@@ -29,6 +29,8 @@ export const cards =
     register('chat.node', { key: 'plan' }, ({ node }) => ({ element: plan(node) }))
 
     register('chat.node', { key: 'subagent' }, ({ node }) => ({ element: subagent(node) }))
+
+    register('chat.node', { key: 'source' }, ({ node }) => ({ element: source(node) }))
 
     register('chat.node', { key: 'custom' }, ({ node, session }) => ({
       element: h(
@@ -52,6 +54,12 @@ function plan({ steps }: PlanNode) {
     h('span', 'note', `${done} of ${steps.length}`),
   )
   return h('div', 'card', head, h('ol', 'steps', ...rows))
+}
+
+function source({ url = '', title }: SourceNode) {
+  const name = title || url
+  const link = /^https?:\/\//i.test(url) && h('a', { href: url, target: '_blank', rel: 'noreferrer' }, name)
+  return h('div', 'head', icon('file'), h('span', 'note', 'Source'), link || h('span', 'name', name))
 }
 
 function subagent({ name, status }: SubagentNode) {

@@ -1,159 +1,106 @@
 import { isToolUIPart, type UIMessage, type UIMessageChunk } from 'ai'
-import { describeNotice } from '../describe.js'
-import type { ApprovalNode, AssistantNode, ChatNode, ToolCallNode } from '../view.js'
+import type { ChatNode } from '../view.js'
+import { type Part, partsOf, stages } from './parts.js'
 
-const fields = ['reasoning', 'text'] as const
+/** A part that the message has. */
+interface Sent {
+  type: string
+  id?: string
+  /** The key of the part that it shows, and its node when last sent. Unset until that part is found. */
+  key?: string
+  node?: ChatNode
+  text?: string
+  /** How many stages a tool has been through. */
+  stages?: number
+  /** Set while this stream can add to a text. */
+  open?: boolean
+}
 
-/** How far a tool part has come. Its chunks must be sent in this order, each once. */
-const stages = ['absent', 'input-available', 'approval-requested', 'approval-responded', 'ended'] as const
+const keyOf = ({ type, id, seq }: Part) => (id === undefined ? `${seq} ${type}` : `${type} ${id}`)
+
+function sentOf(part: UIMessage['parts'][number]): Sent {
+  if (part.type === 'text' || part.type === 'reasoning') return { type: part.type, text: part.text }
+  if (!isToolUIPart(part)) return { type: part.type, id: 'id' in part ? part.id : undefined }
+  const stage = part.state.startsWith('output-') ? 'ended' : part.state
+  return { type: 'tool', id: part.toolCallId, stages: stages.indexOf(stage as never) + 1 }
+}
 
 /**
  * Turns the nodes of one run into the chunks of one assistant message, again and again as they
  * change. `shown` is the message so far, when a new stream continues it after an approval.
  */
 export function createChunker(emit: (chunk: UIMessageChunk) => void, shown?: UIMessage) {
-  /** What was last sent for a node. */
-  const seen = new Map<string, ChatNode>()
-  /** Characters sent, for each text or reasoning part. */
-  const sent = new Map<string, number>()
-  const open = new Map<string, (typeof fields)[number]>()
-  const calls = new Map<string, number>()
-  /** The ids of the nodes since the last `start-step`, which a `reset-step` takes back. */
-  let step = new Set<string>()
-  /** Characters that `shown` holds already. Parts have no ids there, but their order is the nodes'. */
-  const skip = { text: 0, reasoning: 0 }
+  const sent = shown?.parts.map(sentOf) ?? []
+  const byKey = new Map<string, Sent>()
+  /** Those of `sent` whose part is still to be found, in their order. */
+  const spare = [...sent]
+  const shownApprovals = new Set(shown?.parts.map((part) => isToolUIPart(part) && part.approval?.id))
 
-  for (const part of shown?.parts ?? []) {
-    if (part.type === 'text' || part.type === 'reasoning') skip[part.type] += part.text.length
-    if (!isToolUIPart(part)) continue
-    const stage = part.state.startsWith('output-') ? 'ended' : part.state
-    calls.set(part.toolCallId, stages.indexOf(stage as never))
+  function end(entry: Sent, fields?: object) {
+    if (entry.open) emit({ ...fields, type: `${entry.type as 'text'}-end`, id: entry.key as string })
+    entry.open = false
   }
 
-  function end(id: string) {
-    const field = open.get(id)
-    if (field) emit({ type: `${field}-end`, id })
-    open.delete(id)
-  }
-
-  function takeBackStep() {
-    emit({ type: 'reset-step' })
-    open.clear()
-    for (const id of step) {
-      const node = seen.get(id)
-      seen.delete(id)
-      if (node?.kind === 'tool-call') calls.delete(node.callId)
-      if (node?.kind === 'approval') calls.delete(node.callId ?? node.approvalId)
+  /** Takes back the last step if a part of it is gone. That is all that useChat can undo. */
+  function takeBack(keys: Set<string>) {
+    const isGone = (entry?: Sent) => entry?.key !== undefined && !keys.has(entry.key)
+    const at = sent.findLastIndex((entry) => entry.type === 'step-start')
+    if (sent.slice(at + 1).some(isGone)) {
+      for (const entry of sent) end(entry)
+      emit({ type: 'reset-step' })
+      for (const { key = '' } of sent.splice(at + 1)) byKey.delete(key)
     }
-    step = new Set()
+    // The start of the step stays, and serves the next one.
+    const start = sent[at]
+    if (start && isGone(start) && at === sent.length - 1) {
+      start.key = undefined
+      spare.unshift(start)
+    }
   }
 
-  function message(node: AssistantNode) {
-    for (const field of fields) {
-      const id = `${node.id}:${field}`
-      const text = node[field]
-      const skipped = Math.min(skip[field], text.length)
-      skip[field] -= skipped
-      const from = sent.get(id) ?? skipped
-      sent.set(id, text.length)
-      if (text.length > from) {
-        if (!step.has(node.id)) {
-          emit({ type: 'start-step' })
-          step = new Set([node.id])
-        }
-        if (!open.has(id)) emit({ type: `${field}-start`, id })
-        open.set(id, field)
-        emit({ type: `${field}-delta`, id, delta: text.slice(from) })
+  /** Finds what the message has of a part that this stream has not met yet. */
+  function adopt(part: Part) {
+    const at = spare.findIndex(
+      ({ type, id, text = '' }) =>
+        type === part.type && id === part.id && (part.form !== 'text' || part.text.startsWith(text)),
+    )
+    return at < 0 ? undefined : spare.splice(at, 1)[0]
+  }
+
+  function send(part: Part, id: string) {
+    const had = byKey.get(id) ?? adopt(part)
+    const entry: Sent = had ?? { type: part.type, id: part.id }
+    const changed = entry.node !== part.node
+    if (!had && part.type !== 'transient') sent.push(entry)
+    byKey.set(id, Object.assign(entry, { key: id, node: part.node }))
+    if (part.form === 'tool') {
+      for (const chunk of part.chunks.slice(entry.stages)) if (chunk) emit(chunk)
+      entry.stages = Math.max(entry.stages ?? 0, part.chunks.findLastIndex(Boolean) + 1)
+    } else if (part.form === 'text') {
+      const delta = part.text.slice(entry.text?.length)
+      if (!had || (delta && !entry.open)) {
+        emit({ type: `${part.type}-start`, id })
+        entry.open = true
       }
-      if (node.status !== 'streaming' || (field === 'reasoning' && node.text)) end(id)
-    }
-  }
-
-  /** Sends the chunks of a call, or of an approval that has no call and stands in for one. */
-  function tool(call: ToolCallNode | undefined, approval: ApprovalNode | undefined) {
-    const toolCallId = call?.callId ?? approval?.approvalId ?? ''
-    const advance = (stage: (typeof stages)[number], chunk: UIMessageChunk) => {
-      if ((calls.get(toolCallId) ?? 0) >= stages.indexOf(stage)) return
-      calls.set(toolCallId, stages.indexOf(stage))
-      emit(chunk)
-    }
-    // `providerExecuted` keeps useChat from running the tool in the page.
-    const base = { toolCallId, providerExecuted: true }
-    const input = call ? call.args : { prompt: approval?.prompt, schema: approval?.schema }
-    advance('input-available', {
-      ...base,
-      type: 'tool-input-available',
-      toolName: call?.name ?? 'approval',
-      input,
-    })
-    if (approval) {
-      const { approvalId, status, reason } = approval
-      advance('approval-requested', {
-        type: 'tool-approval-request',
-        toolCallId,
-        approvalId,
-        reason: approval.prompt,
-      })
-      if (status === 'waiting') return
-      const approved = status === 'approved'
-      advance('approval-responded', { type: 'tool-approval-response', approvalId, approved, reason })
-      if (!approved) return advance('ended', { type: 'tool-output-denied', toolCallId })
-    }
-    if (call?.status === 'running' || call?.status === 'waiting') return
-    if (!call || call.status === 'completed') {
-      advance('ended', {
-        ...base,
-        type: 'tool-output-available',
-        output: (call ? call.output : approval?.value) ?? null,
-      })
-    } else {
-      const errorText =
-        typeof call.output === 'string' ? call.output : JSON.stringify(call.output ?? call.status)
-      advance('ended', { ...base, type: 'tool-output-error', errorText })
+      if (delta) emit({ type: `${part.type}-delta`, id, delta })
+      entry.text = part.text
+      if (part.end) end(entry, part.end)
+    } else if (!had || (changed && part.id !== undefined && 'data' in part.chunk)) {
+      emit(part.chunk)
     }
   }
 
   return {
     update(nodes: readonly ChatNode[]) {
-      if (
-        nodes.some(
-          (node) => node.kind === 'message.assistant' && node.status === 'superseded' && step.has(node.id),
-        )
-      ) {
-        takeBackStep()
-      }
-      for (const node of nodes) {
-        if (seen.get(node.id) === node) continue
-        const fresh = !seen.has(node.id)
-        seen.set(node.id, node)
-        if (node.kind === 'message.assistant') {
-          // A sub-agent's words are its own working, not the reply.
-          if (node.status !== 'superseded' && !node.subagentId) message(node)
-          continue
-        }
-        if (fresh) step.add(node.id)
-        if (node.kind === 'tool-call' || node.kind === 'approval') {
-          const ofCall = nodes.filter(
-            (other) => node.callId && 'callId' in other && other.callId === node.callId,
-          )
-          const call = ofCall.find((other) => other.kind === 'tool-call')
-          tool(call, node.kind === 'approval' ? node : ofCall.findLast((other) => other.kind === 'approval'))
-        } else if (node.kind === 'custom') {
-          emit({ type: `data-${node.name}`, id: node.id, data: node.value })
-        } else if (node.kind === 'plan') {
-          emit({ type: 'data-plan', id: node.id, data: { steps: node.steps } })
-        } else if (node.kind === 'subagent') {
-          emit({ type: 'data-subagent', id: node.id, data: { name: node.name, status: node.status } })
-        } else if (node.kind === 'notice') {
-          const { status, code, reason, finishReason } = node
-          const data = { status, code, reason, finishReason, text: describeNotice(node) }
-          emit({ type: 'data-notice', id: node.id, data })
-        }
-      }
+      // A transient part leaves no trace in `shown`, but its stream had those before its approvals.
+      const asked = nodes.findLast((node) => node.kind === 'approval' && shownApprovals.has(node.approvalId))
+      const parts = partsOf(nodes).filter(({ type, seq }) => type !== 'transient' || seq > (asked?.seq ?? -1))
+      takeBack(new Set(parts.map(keyOf)))
+      for (const part of parts) send(part, keyOf(part))
     },
     /** Ends the parts that are open, since the next stream cannot add to them. */
     close() {
-      for (const id of open.keys()) end(id)
+      for (const entry of sent) end(entry)
     },
   }
 }
