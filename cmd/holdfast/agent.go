@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/agui"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/aisdk"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/anthropic"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/demo"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/mcp"
@@ -25,8 +26,8 @@ const agentKeyVariable = "HOLDFAST_AGENT_KEY"
 
 // agentFlags choose the agent and its tools.
 type agentFlags struct {
-	Agent            string        `enum:"demo,openai-responses,openai,anthropic,agui" default:"demo" help:"Who answers: demo, openai-responses (OpenAI's Responses API), openai (any Chat Completions server), anthropic or agui."`
-	AgentURL         string        `name:"agent-url" placeholder:"URL" help:"The model API's base URL (default: the vendor's), or the AG-UI endpoint."`
+	Agent            string        `enum:"demo,openai-responses,openai,anthropic,ai-sdk,agui" default:"demo" help:"Who answers: demo, openai-responses (OpenAI's Responses API), openai (any Chat Completions server), anthropic, ai-sdk (an AI SDK chat route) or agui."`
+	AgentURL         string        `name:"agent-url" placeholder:"URL" help:"The model API's base URL (default: the vendor's), or the address of your own agent."`
 	AgentKeyFile     string        `placeholder:"FILE" help:"A file that holds the upstream's key, in place of HOLDFAST_AGENT_KEY."`
 	Model            string        `placeholder:"NAME" help:"The model to ask. Required by the model APIs."`
 	System           string        `placeholder:"TEXT" help:"The system prompt."`
@@ -34,15 +35,23 @@ type agentFlags struct {
 	ContextTokens    int           `default:"128000" help:"How much history a request may hold, in estimated tokens."`
 	AgentIdleTimeout time.Duration `default:"5m" help:"How long the upstream may send nothing but keep-alives."`
 	AgentAttempts    int           `default:"4" help:"How many times to try a request that may succeed later."`
+	AgentRepeatable  bool          `help:"Let your own agent's run go on after a crash or a cut. Each of its tools must be safe to repeat, or claim its call first."`
+	AgentWait        time.Duration `default:"2m" help:"How long a repeatable agent that is not there is waited for, as during a deploy."`
 	MCP              string        `name:"mcp" placeholder:"FILE" help:"A JSON file whose mcpServers object lists tool servers."`
 }
 
 // open sets cfg's agent and tools. Call stop once the runtime has closed.
 func (f *agentFlags) open(ctx context.Context, cfg *runtime.Config, transport http.RoundTripper, authOn bool) (stop func(), err error) {
 	cfg.AgentName = f.Agent
+	switch {
+	case f.AgentRepeatable && f.Agent != "ai-sdk" && f.Agent != "agui":
+		return nil, errors.New("--agent-repeatable is for --agent ai-sdk and agui")
+	case f.MCP != "" && f.Agent == "ai-sdk":
+		return nil, errors.New("--agent ai-sdk takes no --mcp; give the tools to the route")
+	}
 	if f.Agent == "demo" {
 		if cmp.Or(f.AgentURL, f.Model, f.System, f.AgentParams, f.MCP) != "" {
-			return nil, errors.New("the demo agent takes no --agent-url, --model, --system, --agent-params or --mcp; add --agent openai-responses, openai, anthropic or agui")
+			return nil, errors.New("the demo agent takes no --agent-url, --model, --system, --agent-params or --mcp; add --agent openai-responses, openai, anthropic, ai-sdk or agui")
 		}
 		cfg.Agent, cfg.Tools = demo.Agent{}, demo.Tools()
 		return func() {}, nil
@@ -50,6 +59,7 @@ func (f *agentFlags) open(ctx context.Context, cfg *runtime.Config, transport ht
 	cfg.Agent, err = f.upstream(agent.Config{
 		URL: f.AgentURL, Model: strings.TrimSpace(f.Model), System: f.System, Params: json.RawMessage(f.AgentParams),
 		ContextTokens: f.ContextTokens, IdleTimeout: f.AgentIdleTimeout, Attempts: f.AgentAttempts, Transport: transport, Log: cfg.Log,
+		Repeatable: f.AgentRepeatable, Wait: f.AgentWait,
 	})
 	if err != nil || f.MCP == "" {
 		return func() {}, err
@@ -73,14 +83,19 @@ func (f *agentFlags) open(ctx context.Context, cfg *runtime.Config, transport ht
 }
 
 func (f *agentFlags) upstream(cfg agent.Config) (_ runtime.Agent, err error) {
-	if f.ContextTokens <= 0 || f.AgentIdleTimeout <= 0 || f.AgentAttempts <= 0 {
-		return nil, errors.New("--context-tokens, --agent-idle-timeout and --agent-attempts must be above zero")
+	if f.ContextTokens <= 0 || f.AgentIdleTimeout <= 0 || f.AgentAttempts <= 0 || f.AgentWait <= 0 {
+		return nil, errors.New("--context-tokens, --agent-idle-timeout, --agent-attempts and --agent-wait must be above zero")
 	}
 	if cfg.Key, err = f.key(); err != nil {
 		return nil, err
 	}
 	newAgent, vendorURL, vendorVariable := openai.New, openai.VendorURL, "OPENAI_API_KEY"
 	switch f.Agent {
+	case "ai-sdk":
+		if cfg.URL == "" {
+			return nil, errors.New("--agent ai-sdk needs --agent-url, the address of the chat route")
+		}
+		return aisdk.New(cfg)
 	case "agui":
 		if cfg.URL == "" {
 			return nil, errors.New("--agent agui needs --agent-url, the address of the AG-UI endpoint")
