@@ -125,7 +125,7 @@ func TestASilentCutIsSeenInTheCountOfTokens(t *testing.T) {
 		for range 12 {
 			s.ask(text)
 		}
-		contains(t, s.logged(), "cut a request without saying so")
+		s.awaitLog("cut a request without saying so")
 		for range 12 {
 			s.ask(text)
 			if size := len(s.request(-1).Get("messages").Raw) / 4; size > window+window/20 || size < window/5 {

@@ -70,7 +70,7 @@ func TestFailuresAreNamedAndRetriedOnlyIfTheyMayPass(t *testing.T) {
 			equal(t, name+": waits", got.list(protocol.RunRetrying, func(d protocol.Data) string { return fmt.Sprint(d.Attempt, " ", d.Code) }),
 				map[int]string{3: "2 " + c.code + "; 3 " + c.code}[c.requests])
 			contains(t, got.message(), c.message)
-			contains(t, w.logged(), c.detail)
+			w.awaitLog(c.detail)
 			if strings.Contains(got.message(), c.detail) || strings.Contains(got.message(), "127.0.0.1") || len(got.message()) > 1100 {
 				t.Errorf("%s: users read what is meant for the log: %s", name, got.message())
 			}
@@ -179,7 +179,7 @@ func TestServerThatIsNotThereIsNamed(t *testing.T) {
 		plain.Close()
 		equal(t, "ending", got.ending(), "failed upstream_unreachable")
 		equal(t, "message", got.message(), "The AI service cannot be reached.")
-		contains(t, w.logged(), "Cannot reach "+host)
+		w.awaitLog("Cannot reach "+host)
 		equal(t, "shows the query", strings.Contains(w.logged(), "sk-test"), false)
 	})
 }
@@ -226,6 +226,15 @@ func TestASecretInThePathOfTheURLIsNotShown(t *testing.T) {
 		a.path = hook + a.path
 		w := start(t, a, agent.Config{URL: "MOCK" + hook + "/v1"}, func(x exchange) { x.refuse(http.StatusNotFound, "") })
 		w.session("a").ask("hi")
-		contains(t, w.logged(), "/webhook/[redacted]/v1/")
+		w.awaitLog("/webhook/[redacted]/v1/")
+	})
+}
+
+func TestARunFailsInTimeThoughTheLogThatHearsWhyIsBlocked(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		w := start(t, a, agent.Config{}, func(x exchange) { x.refuse(http.StatusNotFound, "") })
+		w.logBlocked.Lock()
+		defer w.logBlocked.Unlock()
+		contains(t, w.session("a").ask("hi").ending(), "failed")
 	})
 }

@@ -92,10 +92,14 @@ type world struct {
 	// ran holds the arguments of each tool that ran.
 	ran []string
 	log strings.Builder
+	// logBlocked keeps the log from taking lines while it is held.
+	logBlocked sync.Mutex
 }
 
 // Write takes the agent's log.
 func (w *world) Write(line []byte) (int, error) {
+	w.logBlocked.Lock()
+	defer w.logBlocked.Unlock()
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.log.Write(line)
@@ -105,6 +109,12 @@ func (w *world) logged() string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.log.String()
+}
+
+// awaitLog waits for text in the log, which the agent does not wait for.
+func (w *world) awaitLog(text string) {
+	w.t.Helper()
+	eventually(w.t, "the log to say "+text, func() bool { return strings.Contains(w.logged(), text) })
 }
 
 // count gives the number of requests so far.

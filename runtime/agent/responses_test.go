@@ -122,7 +122,7 @@ func TestChatCompletionsNamesTheFlagForResponses(t *testing.T) {
 		x.refuse(http.StatusBadRequest, `{"error":{"message":"Function tools are not supported for m in /v1/chat/completions. Please use /v1/responses instead."}}`)
 	})
 	contains(t, w.session("a").ask("hi").message(), "--agent openai-responses")
-	contains(t, w.logged(), "--agent openai-responses")
+	w.awaitLog("--agent openai-responses")
 }
 
 // Each file holds one or more replies. What a run must show is worked out from their deltas and items.

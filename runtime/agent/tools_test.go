@@ -43,6 +43,6 @@ func TestAToolThatAProviderCannotTakeIsNamedAndFailsNoPrompt(t *testing.T) {
 		started = true
 		equal(t, "a tool that came later", w.session("a").ask("hi").String(), "ok | completed stop")
 		equal(t, "tools", w.request(0).Get("tools.#").Int(), 128)
-		contains(t, w.logged(), "t126")
+		w.awaitLog("t126")
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
+	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/tidwall/gjson"
 )
 
@@ -52,6 +53,7 @@ func New(cfg agent.Config, reserved ...string) (*Endpoint, error) {
 	cfg.Attempts = cmp.Or(cfg.Attempts, 4)
 	cfg.RetryDelay = cmp.Or(cfg.RetryDelay, time.Second)
 	cfg.Wait = cmp.Or(cfg.Wait, 2*time.Minute)
+	cfg.Log, _ = logqueue.New(cfg.Log) // an agent is never closed, so nothing flushes it
 	e := &Endpoint{Config: cfg, Query: address.Query(), url: address, secrets: append(URLSecrets(address), cfg.Key)}
 	e.URL = address.String()
 	// A redirect would send the key elsewhere, or send a request twice.
