@@ -74,11 +74,11 @@ func (f *agentFlags) open(ctx context.Context, cfg *runtime.Config, transport ht
 				`if that is intended, add "shared": true to its entry`, f.MCP, server.Name)
 		}
 	}
-	toolbox, err := mcp.Start(ctx, servers, mcp.Options{Transport: transport, Log: cfg.Log})
+	toolbox, err := mcp.Start(ctx, servers, mcp.Options{Transport: transport, Log: cfg.Log, OutputBytes: cfg.Limits.ToolOutputBytes})
 	if err != nil {
 		return nil, err
 	}
-	cfg.Tools = toolbox.Tools
+	cfg.Toolbox = toolbox.Current
 	return toolbox.Close, nil
 }
 
