@@ -179,7 +179,7 @@ func TestServerThatIsNotThereIsNamed(t *testing.T) {
 		plain.Close()
 		equal(t, "ending", got.ending(), "failed upstream_unreachable")
 		equal(t, "message", got.message(), "The AI service cannot be reached.")
-		w.awaitLog("Cannot reach "+host)
+		w.awaitLog("Cannot reach " + host)
 		equal(t, "shows the query", strings.Contains(w.logged(), "sk-test"), false)
 	})
 }
