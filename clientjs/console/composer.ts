@@ -19,18 +19,17 @@ export function openComposer(session: Session, signal: AbortSignal, report: (err
   async function send(text: string, replaces?: string) {
     report()
     try {
-      const { run } = session.getSnapshot()
-      // The active run comes after the replaced one, so it is about to be forgotten anyway.
-      // The outbox keeps the order. Waiting here would keep the prompt out of it while offline.
-      if (replaces && isActive(run)) session.cancel(run.runId).catch(report)
-      const busy = ifBusy.hidden || replaces ? undefined : (ifBusy.value as PromptOptions['ifBusy'])
-      await session.prompt(text, { replaces, ifBusy: busy })
+      const busy = ifBusy.hidden ? undefined : (ifBusy.value as PromptOptions['ifBusy'])
+      // An active run is the replaced one or a later one, so it is about to be forgotten anyway.
+      await session.prompt(text, { replaces, ifBusy: replaces ? 'interrupt' : busy })
     } catch (error) {
-      if (['cancelled', 'user_changed'].includes((error as { code: string }).code)) return
+      const { code } = error as { code: string }
+      if (['cancelled', 'user_changed'].includes(code)) return
       report(error)
       // A refused prompt goes back into the box, so that it is not lost.
       if (input.value || signal.aborted) input.value = [text, input.value].filter(Boolean).join('\n\n')
-      else setEditing(replaces, text)
+      // After a conflict, one more Enter must not erase what the user has only just been shown.
+      else setEditing(code === 'conflict' ? undefined : replaces, text)
     }
   }
 

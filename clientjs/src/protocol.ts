@@ -92,6 +92,8 @@ export interface PromptOptions {
   ifBusy?: 'queue' | 'reject' | 'interrupt' | 'steer'
   /** The runId from which the conversation is forgotten: an edit or a regeneration. */
   replaces?: string
+  /** With `replaces`: the newest run that the user knew of. By default the newest that the session knows of. */
+  lastRunId?: string
   /** JSON for the agent. */
   context?: unknown
 }

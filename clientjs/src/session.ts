@@ -53,6 +53,8 @@ export interface SessionHost {
   onEvent?(event: SessionEvent): void
 }
 
+type Acked = WaitingPrompt & { seq: number; epoch: number }
+
 /** After this long, `ready()` takes the next failure as the answer, so that a page can show it. */
 const patienceMs = 10_000
 
@@ -60,7 +62,9 @@ const patienceMs = 10_000
 export function createSession(sessionId: string, options: SessionOptions, host: SessionHost) {
   const log = createLog(sessionId, options, host.link, changed, host.onEvent)
   /** Prompts that are acknowledged and whose first event has not arrived. They still show as pending. */
-  let landing: (WaitingPrompt & { seq: number; epoch: number })[] = []
+  let landing: Acked[] = []
+  /** The latest prompt that was acknowledged. Until the view reaches it, it is the newest run that the caller knows. */
+  let acked: Acked | undefined
   let pending: readonly WaitingPrompt[] = []
   /** The runIds that this object has prompted, in order. */
   const prompted: string[] = []
@@ -71,11 +75,16 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
   const first = getSnapshot()
   const published = createStore(first)
 
+  function isAhead({ seq, epoch }: Acked) {
+    const view = log.read()
+    return seq > view.lastSeq && epoch === view.epoch
+  }
+
   function getSnapshot(): Snapshot {
     if (snapshot) return snapshot
     const view = log.read()
     const { connection, error } = host.state()
-    landing = landing.filter(({ seq, epoch }) => seq > view.lastSeq && epoch === view.epoch)
+    landing = landing.filter(isAhead)
     const unsent = host.outbox.commands(sessionId).filter((command) => command.type === 'prompt')
     // An event can overtake its ack, and a stored prompt may have been logged before the reload.
     const unseen = [...landing, ...unsent].filter(
@@ -163,7 +172,9 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
         const runId = fields?.runId ?? randomId()
         prompted.push(runId)
         lostPrompt = undefined
-        return host.submit({ ...fields, type: 'prompt', sessionId, text, runId })
+        const newest = acked && isAhead(acked) ? acked : log.read().run
+        const lastRunId = fields?.lastRunId ?? (fields?.replaces ? newest?.runId : undefined)
+        return host.submit({ ...fields, type: 'prompt', sessionId, text, runId, lastRunId })
       },
       approve: (approvalId, approved, fields) =>
         host.submit({ ...fields, type: 'approve', sessionId, approvalId, approved }),
@@ -172,8 +183,10 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
     changed(command?: Command, result?: object) {
       if (command?.type === 'prompt' && result) {
         if (result instanceof HoldfastError) lostPrompt = result
-        else if (subscribers)
-          landing.push({ ...command, ...(result as Acks['prompt']), epoch: log.read().epoch })
+        else {
+          acked = { ...command, ...(result as Acks['prompt']), epoch: log.read().epoch }
+          if (subscribers) landing.push(acked)
+        }
       }
       changed()
     },

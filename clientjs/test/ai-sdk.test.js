@@ -149,6 +149,36 @@ describe.concurrent('the transport', () => {
     t.expect(outline((await load()).chat)).toEqual(outline(chat))
   })
 
+  test.for([
+    ['has gone on', (chat) => chat.sendMessage({ text: '/stream 3 0' })],
+    ['has regenerated that reply', (chat) => chat.regenerate()],
+    [
+      'has edited an earlier message',
+      (chat) => chat.sendMessage({ text: '/stream 3 0', messageId: chat.messages[0].id }),
+    ],
+  ])('regenerate erases nothing if another tab %s', async ([, act], t) => {
+    const { id, load, view } = setUp(t)
+    const { chat, transport } = await load()
+    for (const text of ['/stream 1 0', '/stream 2 0']) await chat.sendMessage({ text })
+    await act((await load()).chat)
+    const before = await view()
+    await chat.regenerate()
+    t.expect([chat.error?.code, await view()]).toEqual(['conflict', before])
+    chat.messages = await transport.loadMessages(id)
+    await chat.regenerate()
+    t.expect([chat.status, textsOf(await view())]).toEqual(['ready', textsOf(before)])
+  })
+
+  test('an edit does not erase another tab’s run that lies between two of its own', async (t) => {
+    const { load, view } = setUp(t)
+    const { chat } = await load()
+    await chat.sendMessage({ text: '/stream 1 0' })
+    await (await load()).chat.sendMessage({ text: '/stream 2 0' })
+    await chat.sendMessage({ text: '/stream 3 0' })
+    await chat.sendMessage({ text: 'edited', messageId: chat.messages[0].id })
+    t.expect([chat.error?.code, textsOf(await view()).length]).toEqual(['conflict', 3])
+  })
+
   test('a failed run, and a file, are the chat’s error', async (t) => {
     const { chat } = await setUp(t).load()
     await chat.sendMessage({ text: '/fail' })

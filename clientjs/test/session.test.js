@@ -203,6 +203,34 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     await matchesLog(writer.session.getSnapshot())
   })
 
+  it('an edit from a page that has not seen later runs is a conflict, also from the outbox', async (t) => {
+    const { expect } = t
+    const storage = createStorage()
+    const first = t.open({ storage })
+    await first.until(ended((await first.session.prompt('/stream 1 0', { runId: 'r1' })).runId))
+    t.net.setOffline(true)
+    await first.until((now) => now.error?.code === 'unavailable')
+    await t.prompt('/stream 2 0', 'r2')
+    first.session.prompt('stale', { replaces: 'r1', ifBusy: 'interrupt' }).catch(() => {})
+    first.client.close()
+    t.net.setOffline(false)
+    const { session, until } = t.open({ storage })
+    await until((now) => now.error?.code === 'conflict')
+    expect(textsOf(await until(ended('r2')))).toEqual(['/stream 1 0', '/stream 2 0'])
+    const { runId } = await session.prompt('/stream 3 0', { replaces: 'r1' })
+    expect(textsOf(await until(ended(runId)))).toEqual(['/stream 3 0'])
+  })
+
+  it('a program that does not follow the log can replace its own runs, but no later ones', async (t) => {
+    const session = t.open().client.session('unfollowed')
+    const replace = (runId, replaces) => session.prompt('/approve', { runId, replaces, ifBusy: 'interrupt' })
+    await replace('r1')
+    await replace('r2')
+    await replace('r3', 'r1')
+    await t.server.call('unfollowed/prompt', { text: 'x', ifBusy: 'interrupt' }, t.token)
+    await t.expect(replace('r4', 'r3')).rejects.toMatchObject({ code: 'conflict' })
+  })
+
   it('a refusal for good rejects once, and the next prompt runs', async ({ expect, open }) => {
     const storage = createStorage()
     const { client, session, until } = open({ storage })

@@ -3,7 +3,8 @@ import type { Client } from '../client.js'
 import { HoldfastError } from '../errors.js'
 import type { Session } from '../session.js'
 import { isActive } from '../view.js'
-import { messageKey, newRunId, runOfReply, toMessages, userMessage, userMessageId } from './messages.js'
+import { newRunId, runOfReply, toMessages, userMessage } from './messages.js'
+import { replacing, runsOf } from './replace.js'
 import { streamRun } from './stream.js'
 
 /** A transport for `useChat`. A chat's `id` is its session's. */
@@ -35,6 +36,8 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
 ): HoldfastTransport<Message> {
   /** The run that a chat was loaded in the middle of. It is resumed even if it has ended since. */
   const unfinished = new Map<string, string>()
+  /** The runs that each chat has shown, from when it was loaded or resumed. */
+  const shownRuns = new Map<string, Set<string>>()
 
   /** Keeps a session subscribed while `use` runs, so that its view stays current. */
   async function holding<Result>(chatId: string, use: (session: Session) => Promise<Result>) {
@@ -52,19 +55,25 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
         const named = options.messages.find((message) => message.id === options.messageId)
         const message = (options.trigger === 'submit-message' && named) || options.messages.at(-1)
         if (!message) throw new HoldfastError('bad_frame', 'there is no message to send')
-        return (message.role === 'assistant' ? answer : prompt)(session, message, options)
+        if (message.role === 'assistant') return answer(session, message, options)
+        return prompt(session, message, options, shownRuns.get(options.chatId))
       }),
 
     reconnectToStream: ({ chatId, abortSignal }) =>
       holding(chatId, async (session) => {
-        const { run } = await session.ready()
+        const view = await session.ready()
+        const { run } = view
         const runId = unfinished.get(chatId) ?? (isActive(run) ? run.runId : undefined)
         if (!abortSignal?.aborted) unfinished.delete(chatId)
+        const shown = shownRuns.get(chatId) ?? runsOf(view)
+        shownRuns.set(chatId, runId ? shown.add(runId) : shown)
         return runId ? streamRun(session, runId, { signal: abortSignal }) : null
       }),
 
     async loadMessages(chatId) {
-      const { run, nodes, queued, pending } = await client.session(chatId).ready()
+      const view = await client.session(chatId).ready()
+      const { run, nodes, queued, pending } = view
+      shownRuns.set(chatId, runsOf(view))
       // With no run active, the reply to wait for is that of a prompt which the last page left behind.
       const next = isActive(run) ? undefined : (queued[0] ?? pending[0])
       const runId = isActive(run) ? run.runId : next?.runId
@@ -82,36 +91,24 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
 }
 
 /** Sends a user's message: a new one, an edited one, or one whose reply is to be made again. */
-async function prompt(session: Session, message: UIMessage, options: SendOptions) {
+async function prompt(session: Session, message: UIMessage, options: SendOptions, shown?: Set<string>) {
   if (message.parts.some((part) => part.type === 'file')) {
     throw new HoldfastError('bad_frame', 'a prompt is text: upload files yourself, and name them in `body`')
   }
   const text = message.parts.flatMap((part) => (part.type === 'text' ? part.text : [])).join('\n\n')
   const again = options.trigger === 'regenerate-message' || options.messageId === message.id
-  const replaces = again ? await findRun(session, message.id) : undefined
+  const edit = again ? await replacing(session, message.id, shown) : {}
   const last = options.messages.findLast((other) => other.role === 'assistant')
   // An approval that the user has walked past would hold the queue until it expired.
   const passed = last?.parts.some((part) => isToolUIPart(part) && part.state === 'approval-requested')
-  const { run } = session.getSnapshot()
-  if (replaces && isActive(run)) await session.cancel(run.runId)
-  else if (last && passed) session.cancel(runOfReply(last.id)).catch(() => {})
+  if (!edit.replaces && last && passed) session.cancel(runOfReply(last.id)).catch(() => {})
   const { runId, seq } = await session.prompt(text, {
     runId: newRunId(message.id),
-    replaces,
+    ...edit,
     context: options.body,
   })
+  shown?.add(runId)
   return streamRun(session, runId, { signal: options.abortSignal, seq })
-}
-
-/** The latest run of a user's message, if it ever had one. */
-async function findRun(session: Session, messageId: string) {
-  await session.ready()
-  for (;;) {
-    const { nodes, hasMore } = session.getSnapshot()
-    const found = nodes.findLast((node) => userMessageId(node.runId) === messageKey(messageId))
-    if (found || !hasMore) return found?.runId
-    await session.loadOlder()
-  }
 }
 
 /** Sends the answers that an assistant message holds, and goes on with that message. */

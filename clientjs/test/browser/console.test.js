@@ -172,6 +172,28 @@ describe.concurrent('the console', () => {
     await see(await open(), /^0@/)
   })
 
+  it('edits beside a queued prompt, and never over runs that it has not seen', async (t) => {
+    const page = await t.open()
+    const prompts = () => t.expect.poll(() => page.locator('#nodes .bubble').allTextContents())
+    await send(page, '/approve')
+    await send(page, '/stream 1 0')
+    await see(page, 'Queued')
+    await click(page, 'Edit')
+    await send(page, '/stream 2 0')
+    await prompts().toEqual(['/stream 2 0', '/stream 1 0'])
+
+    t.net.setOffline(true)
+    await connection(page, 'reconnecting')
+    await t.server.call(`${t.id}/prompt`, { text: '/approve' })
+    await click(page, 'Edit')
+    await send(page, 'stale')
+    t.net.setOffline(false)
+    await see(page, 'the conversation has changed')
+    await see(page, 'Waiting for approval')
+    await prompts().toEqual(['/stream 2 0', '/stream 1 0', '/approve'])
+    t.expect(await page.getByRole('textbox', { name: 'Prompt' }).inputValue()).toBe('stale')
+  })
+
   it(
     'gives a refused prompt back, also beside a draft in another session',
     async ({ expect, open, net }) => {
