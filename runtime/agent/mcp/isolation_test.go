@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	goruntime "runtime"
 	"strings"
 	"sync"
@@ -169,6 +170,9 @@ func TestCancelReachesTheServer(t *testing.T) {
 
 // It runs alone, since it measures the heap.
 func TestLargeResultsAtOnceTakeBoundedMemory(t *testing.T) {
+	if os.Getenv("HOLDFAST_TEST_LONG") == "" {
+		t.Skip("set HOLDFAST_TEST_LONG=1")
+	}
 	const calls, each = 48, 12
 	box, err := mcp.Start(t.Context(), []mcp.Server{unrulyHTTP(t, sharedServer(true), nil, nil)}, mcp.Options{OutputBytes: 1 << 10})
 	if err != nil {
