@@ -15,9 +15,9 @@ import (
 )
 
 // run has the session a answer one prompt, and gives its whole log. What is logged next has a later time.
-func (s *server) run(runID, text string) []protocol.Event {
+func (s *server) run(runID string) []protocol.Event {
 	session := rtest.Session{T: s.t, Runtime: s.rt, Key: keyOf("a")}
-	session.Prompt(runID, text)
+	session.Prompt(runID, "/stream 1 0")
 	events := session.Until(rtest.Ended(runID))
 	time.Sleep(time.Until(time.UnixMilli(events[len(events)-1].Time + 1)))
 	return events
@@ -42,8 +42,8 @@ func TestAnEventSourceThatWasAwayWhileItsSessionWasRefilledGetsAReset(t *testing
 	t.Parallel()
 	const path = "/api/sessions/a/events"
 	server := serve(t, runtime.Config{}, gateway.Config{})
-	server.run("r1", "/stream 1 0")
-	first := server.run("r2", "/stream 1 0")
+	server.run("r1")
+	first := server.run("r2")
 	afterEvent, afterReset := nth(t, server.stream(path, ""), 3), nth(t, server.stream(path+"?window=1", ""), 1)
 	require.Equal(t, "reset", afterReset.Event)
 	for id, next := range map[string]int{afterEvent.ID: 3, afterReset.ID: len(first) / 2} {
@@ -51,8 +51,8 @@ func TestAnEventSourceThatWasAwayWhileItsSessionWasRefilledGetsAReset(t *testing
 	}
 
 	server.delete("a")
-	server.run("r3", "/stream 1 0")
-	second := server.run("r4", "/stream 1 0")
+	server.run("r3")
+	second := server.run("r4")
 	for _, id := range []string{afterEvent.ID, afterReset.ID} {
 		stream := server.stream(path, id)
 		reset := nth(t, stream, 1)
@@ -66,7 +66,7 @@ func TestAnEventSourceThatWasAwayWhileItsSessionWasRefilledGetsAReset(t *testing
 func TestALastEventIDIsASeqWithOrWithoutATime(t *testing.T) {
 	t.Parallel()
 	server := serve(t, runtime.Config{}, gateway.Config{})
-	log := server.run("r1", "/stream 1 0")
+	log := server.run("r1")
 	for _, id := range []string{"2", fmt.Sprint("2:", log[2].Time)} {
 		require.Equal(t, log[3:], server.stream("/api/sessions/a/events?after=0&afterTime=1", id).Until(rtest.Ended("r1")))
 	}

@@ -29,10 +29,10 @@ func TestWhenTheStoreGoesBackEachKindOfReaderIsResetAndGetsTheLogThatRemains(t *
 	pair := pgtest.NewTemplate(t).Pair(t, false)
 	link := pgtest.NewLink(t, pair.Primary.URL())
 	server := instance(link.URL)
-	server.run("r1", "/stream 1 0")
+	server.run("r1")
 	pair.CatchUp(t)
 	pair.Replication.Cut()
-	lost := server.run("lost", "/stream 1 0")
+	lost := server.run("lost")
 	last := lost[len(lost)-1]
 	socket, stream := server.dial(), server.stream(path, "")
 	socket.Do(resumeOf("a"))
@@ -41,8 +41,8 @@ func TestWhenTheStoreGoesBackEachKindOfReaderIsResetAndGetsTheLogThatRemains(t *
 	// The instance reaches the new primary only once another has made the log longer than it was.
 	pair.FailOver(t)
 	other := instance(pair.Standby.URL())
-	other.run("r2", "/stream 1 0")
-	want := other.run("r3", "/stream 1 0")
+	other.run("r2")
+	want := other.run("r3")
 	link.Redirect(t, pair.Standby)
 	requireSocketReset := func(socket *gatewaytest.Socket) {
 		require.Equal(t, protocol.ResetDiverged, socket.Next().Reason)

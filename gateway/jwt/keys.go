@@ -25,9 +25,9 @@ const (
 	// fetchGap is the least time between fetches, whatever key ids strangers make up.
 	fetchGap = 2 * time.Second
 	// fetchWait is how long a token with an unknown key waits for a fetch.
-	fetchWait = 2 * time.Second
-	fetchTimeout  = 10 * time.Second
-	keySetBytes   = 1 << 20
+	fetchWait    = 2 * time.Second
+	fetchTimeout = 10 * time.Second
+	keySetBytes  = 1 << 20
 )
 
 // keySet is a provider's keys as they were last seen. One goroutine fetches them.
