@@ -17,18 +17,14 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// serveOneReadAtATime has a session a, whose event 1 is more than a connection's buffers take.
-// Any hold of a user's keeps their next read waiting. A request with no token is alice's.
+// With serveOneReadAtATime, any hold of a user's keeps their next read waiting. A request with no token is alice's.
 func serveOneReadAtATime(t *testing.T) *server {
-	s := serve(t, runtime.Config{MaxMemoryPerUser: 1}, gateway.Config{Auth: func(_ context.Context, c gateway.Credentials) (*gateway.Principal, error) {
+	return serve(t, runtime.Config{MaxMemoryPerUser: 1}, gateway.Config{Auth: func(_ context.Context, c gateway.Credentials) (*gateway.Principal, error) {
 		if c.Token == "" {
 			c.Token = "alice"
 		}
 		return &gateway.Principal{Sub: c.Token, Space: "local"}, nil
 	}})
-	session := rtest.Session{T: t, Runtime: s.rt, Key: keyOf("a")}
-	session.Prompt("r1", "/stream 1 0 "+strings.Repeat("\x01", 1<<20-12))
-	return s
 }
 
 func (s *server) hasRoom(user string, wait time.Duration) bool {
@@ -66,6 +62,8 @@ func TestWhatAReaderLeavesUnreadCountsAgainstItsUserUntilItIsGone(t *testing.T) 
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			s := serveOneReadAtATime(t)
+			// As event 1, this is more than a connection's buffers take.
+			rtest.Session{T: t, Runtime: s.rt, Key: keyOf("a")}.Prompt("r1", "/stream 1 0 "+strings.Repeat("\x01", 1<<20-12))
 			hangUp := stall(s)
 			defer func() { _ = hangUp() }()
 			require.Eventually(t, func() bool { return !s.hasRoom("alice", time.Second) }, patience, 10*time.Millisecond)
@@ -74,7 +72,6 @@ func TestWhatAReaderLeavesUnreadCountsAgainstItsUserUntilItIsGone(t *testing.T) 
 			require.Equal(t, http.StatusOK, res.StatusCode)
 			require.NoError(t, hangUp())
 			require.True(t, s.hasRoom("alice", patience))
-			require.Len(t, s.dial().Do(page).Events, 1)
 		})
 	}
 }

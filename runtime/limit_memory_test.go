@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -16,19 +17,43 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func liveMiB() int {
+func liveBytes() int {
 	var stats goruntime.MemStats
 	goruntime.GC()
 	goruntime.GC() // the first leaves what pools held
 	goruntime.ReadMemStats(&stats)
-	return int(stats.HeapAlloc >> 20)
+	return int(stats.HeapAlloc)
+}
+
+type watchedReads struct {
+	runtime.Store
+	onRead func()
+}
+
+func (w *watchedReads) Entries(ctx context.Context, r runtime.EntryRange) ([]runtime.Entry, error) {
+	if w.onRead != nil {
+		w.onRead()
+	}
+	return w.Store.Entries(ctx, r)
+}
+
+func (w *watchedReads) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.Block, error) {
+	if w.onRead != nil {
+		w.onRead()
+	}
+	return w.Store.Blocks(ctx, spans)
 }
 
 // This test measures the heap, so it does not run in parallel.
 func TestBuildingAHistoryHoldsOnlyWhatAModelNeedsOfOneRun(t *testing.T) {
-	const each = 10
-	agent, large := make(puppet), objectOf(1<<19)
-	s := Open(t, Start(t, runtime.Config{Agent: agent}), "a")
+	synctest.Test(t, testBuildingAHistory) // in which time stands still, so no compaction takes memory
+}
+
+func testBuildingAHistory(t *testing.T) {
+	const each, size = 10, 1 << 17
+	agent, large := make(puppet), objectOf(size)
+	store := &watchedReads{Store: emptyStore(t)}
+	s := Open(t, Start(t, runtime.Config{Agent: agent, Store: store}), "a")
 	for i := range 2 * each {
 		s.Prompt(fmt.Sprint("kept", i), "go")
 		step := agent.next()
@@ -48,10 +73,13 @@ func TestBuildingAHistoryHoldsOnlyWhatAModelNeedsOfOneRun(t *testing.T) {
 	s.Prompt("last", "go")
 	step = agent.next()
 
-	before, runs := liveMiB(), 0
+	synctest.Wait()
+	step.history(t) // fills the store's cache
+	before, runs := liveBytes(), 0
+	store.onRead = func() { require.Less(t, liveBytes()-before, each*size) }
+	defer func() { store.onRead = nil }()
 	for exchange, err := range step.History(step.ctx) {
 		require.NoError(t, err)
-		require.Less(t, liveMiB()-before, each/2, exchange.RunID)
 		if exchange.RunID == "long" {
 			require.JSONEq(t, `"after a custom event"`, string(exchange.Messages[1].Private))
 		} else if strings.HasPrefix(exchange.RunID, "kept") {
@@ -78,7 +106,8 @@ func TestAHistoryWaitsForRoomInItsUsersBudgetAndGivesItBack(t *testing.T) {
 		began := time.Now()
 		time.AfterFunc(time.Minute, page.Release)
 		require.Panics(t, func() {
-			for range step.History(step.ctx) {
+			for _, readErr := range step.History(step.ctx) {
+				require.NoError(t, readErr)
 				require.Equal(t, time.Minute, time.Since(began))
 				_, err = reserve()
 				panic("the agent's own")

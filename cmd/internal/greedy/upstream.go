@@ -28,7 +28,9 @@ func mockUpstream() http.Handler {
 	arguments := func(text string) string {
 		return delta(`{"tool_calls":[{"index":0,"function":{"arguments":"` + text + `"}}]}`)
 	}
-	chunk := func(text string) string { return data(`{"type":"TOOL_CALL_ARGS","toolCallId":"c","delta":"` + text + `"}`) }
+	chunk := func(text string) string {
+		return data(`{"type":"TOOL_CALL_ARGS","toolCallId":"c","delta":"` + text + `"}`)
+	}
 	started, finished := data(`{"type":"RUN_STARTED","threadId":"t","runId":"r"}`), data(`{"type":"RUN_FINISHED","threadId":"t","runId":"r"}`)
 	routes := http.NewServeMux()
 	routes.Handle("/openai/", replies{
