@@ -77,6 +77,7 @@ linters:
           allow:
             - github.com/holdfast-gateway/holdfast/runtime/store$
             - github.com/holdfast-gateway/holdfast/runtime/types$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/budget$
             - github.com/holdfast-gateway/holdfast/runtime/internal/eventlog$
             - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
           deny:
