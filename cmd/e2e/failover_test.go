@@ -147,7 +147,7 @@ func (l *failoverLoad) awaitEvents(t *testing.T, users []*failoverUser) {
 	t.Helper()
 	now := time.Now()
 	for _, u := range users {
-		require.Eventually(t, func() bool { return u.sawSince(now) }, testkit.Patience, 10*time.Millisecond, "session %s stands still", u.session)
+		require.Eventually(t, func() bool { return u.sawSince(now) }, testkit.Patience, 10*time.Millisecond, "nothing moves for %s", u)
 	}
 }
 

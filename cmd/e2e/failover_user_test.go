@@ -68,6 +68,16 @@ func (u *failoverUser) next() (f protocol.Frame) {
 	if len(u.events) > 0 {
 		last = u.events[len(u.events)-1]
 	}
+	// A prompt that was sent on the strength of lost events may be queued behind the request.
+	var approval string
+	for _, e := range u.events {
+		switch e.Type {
+		case protocol.ApprovalRequested:
+			approval = e.Data.ApprovalID
+		case protocol.ApprovalResolved:
+			approval = ""
+		}
+	}
 	switch {
 	case u.asking:
 		return f
@@ -76,12 +86,12 @@ func (u *failoverUser) next() (f protocol.Frame) {
 		if last.Type != "" {
 			f.After, f.AfterTime = &last.Seq, &last.Time
 		}
-	case last.Type == protocol.ApprovalRequested:
-		f = protocol.Frame{Type: protocol.Approve, ApprovalID: last.Data.ApprovalID, Approved: new(true)}
+	case approval != "":
+		f = protocol.Frame{Type: protocol.Approve, ApprovalID: approval, Approved: new(true)}
 	case u.author && !u.resting && (last.Type == "" || runtimetest.Ended(last.Data.RunID)(last)):
 		// The same log gives the same prompt, so it is safe to send again.
 		n := len(u.events) + int(u.session[1])
-		f = protocol.Frame{Type: protocol.Prompt, RunID: fmt.Sprint("r", n), Text: []string{"60", "4 pay", "20", "4 look", "2 pay"}[n%5]}
+		f = protocol.Frame{Type: protocol.Prompt, RunID: fmt.Sprint("r", n, "-", last.Time), Text: []string{"60", "4 pay", "20", "4 look", "2 pay"}[n%5]}
 	}
 	u.asking = f.Type != ""
 	return f
@@ -132,4 +142,11 @@ func (u *failoverUser) rest() bool {
 	defer u.mu.Unlock()
 	u.resting = true
 	return !u.asking
+}
+
+func (u *failoverUser) String() string {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return fmt.Sprintf("a user of session %s (attached: %t, asking: %t) whose last events are %s",
+		u.session, u.attached, u.asking, protocol.AppendJSON(nil, u.events[max(len(u.events)-4, 0):]))
 }
