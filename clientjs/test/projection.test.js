@@ -43,6 +43,19 @@ test('the vectors fold to the documented view', () => {
   })
 })
 
+test('a custom node is updated in place, and a retracted message goes with its sources', () => {
+  const ofRun = (seq) => through(seq).nodes.filter((node) => node.runId === 'r6')
+  const call = { kind: 'tool-call', part: { dynamic: true }, resultPart: { providerExecuted: true } }
+  expect(ofRun(40)).toMatchObject([
+    { text: 'go' },
+    { kind: 'custom', customId: '1', value: 'working' },
+    { kind: 'message.assistant', metadata: { model: 'm' }, marks: [{ seq: 36, text: 0 }] },
+    { kind: 'source', url: 'https://example.com/', title: 'Example' },
+    call,
+  ])
+  expect(ofRun(42)).toMatchObject([{ text: 'go' }, { id: ofRun(40)[1].id, seq: 34, value: 'idle' }, call])
+})
+
 test('a refusal with no text has a notice, a failure has its reason, and usage has its parts', () => {
   expect(through(29).nodes.at(-1)).toMatchObject({ kind: 'notice', finishReason: 'content_filter' })
   expect(through(31).nodes.at(-1)).toMatchObject({ kind: 'notice', reason: 'model_not_found' })

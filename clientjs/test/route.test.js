@@ -45,7 +45,7 @@ describe.for([
   const route = createRoute(sdk)
   let [listener, api, server] = []
   beforeAll(async () => {
-    listener = serve({ fetch: route.POST, hostname: '127.0.0.1', port: 0, overrideGlobalObjects: false })
+    listener = serve({ fetch: route.answer, hostname: '127.0.0.1', port: 0, overrideGlobalObjects: false })
     await once(listener, 'listening')
     api = `http://127.0.0.1:${listener.address().port}/api/chat`
     server = await startServer({ args: ['--agent', 'ai-sdk', '--agent-url', api] })
@@ -55,8 +55,8 @@ describe.for([
     listener.close()
   })
 
-  async function load({ onTestFinished }, id, options) {
-    const client = createClient({ url: server.url, WebSocket })
+  async function load({ onTestFinished }, id, options, { url } = server) {
+    const client = createClient({ url, WebSocket })
     onTestFinished(client.close)
     const transport = createChatTransport(client)
     const messages = await transport.loadMessages(id)
@@ -121,6 +121,32 @@ describe.for([
     )
     t.expect(JSON.stringify(sent.prompts)).toContain('secret')
     t.expect(JSON.stringify(await server.log(id))).not.toMatch(/secret|signature/)
+  })
+
+  test.concurrent('after a crash the page has the finished steps, and one answer', async (t) => {
+    const own = await startServer({ args: ['--agent', 'ai-sdk', '--agent-url', api, '--agent-repeatable'] })
+    t.onTestFinished(own.stop)
+    const chat = await load(t, 'crash', {}, own)
+    const done = chat.sendMessage({ text: 'hang' }, { body: { tag: 'crash' } })
+    await t.expect.poll(() => chat.lastMessage?.parts.at(-1)?.text).toBe('Half an')
+    await own.kill()
+    await own.start()
+    await done
+    const steps = ({ parts }) =>
+      parts.flatMap(({ type, text }) => (type.startsWith('data-') ? [] : (text ?? type)))
+    const whole = ['step-start', 'Looking.', 'tool-weather', 'step-start', 'Done.']
+    t.expect([chat.lastMessage, (await load(t, 'crash', {}, own)).lastMessage].map(steps)).toEqual([
+      whole,
+      whole,
+    ])
+  })
+
+  test.concurrent('a page that sends each finished call back is told once that it cannot', async (t) => {
+    const chat = await load(t, 'back', {
+      sendAutomaticallyWhen: v7.lastAssistantMessageIsCompleteWithToolCalls,
+    })
+    await chat.sendMessage({ text: 'where' }, { body: { tag: 'back' } })
+    t.expect(chat.error.message).toMatch(/must run in the route/)
   })
 
   test.concurrent('an error in the stream is the chat’s error, and usage is the route’s', async (t) => {

@@ -3,12 +3,17 @@
 package e2e
 
 import (
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit"
 	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit/ownagent"
+	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/stretchr/testify/require"
 )
 
@@ -25,4 +30,56 @@ func TestAnAISDKRouteSurvives(t *testing.T) {
 			ownagent.Check(t, ownagent.Agent{Kind: "ai-sdk", Path: "/api/chat", Args: []string{"node", bundle}})
 		})
 	}
+}
+
+func TestAClaimOverHTTP(t *testing.T) {
+	t.Parallel()
+	tickets := make(chan string, 1)
+	route := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		_, _ = io.WriteString(w, `data: {"type":"tool-input-available","toolCallId":"ended","toolName":"t","input":{}}
+
+data: {"type":"tool-output-available","toolCallId":"ended","output":7}
+
+data: {"type":"tool-input-available","toolCallId":"open","toolName":"t","input":{}}
+
+`)
+		_ = http.NewResponseController(w).Flush()
+		tickets <- r.Header.Get("Holdfast-Ticket")
+		<-r.Context().Done()
+	}))
+	t.Cleanup(route.Close)
+	server := testkit.Serve(t, []string{"HOLDFAST_JWT_SECRET=" + accessSecret}, "--agent", "ai-sdk", "--agent-url", route.URL)
+	user := tokenOf(t, gateway.Principal{Sub: "ann/é", Space: "ann/é"})
+	status, body := server.Do("POST", "/api/sessions/a/prompt", `{"text":"go"}`, bearer(user)...)
+	require.Equal(t, http.StatusAccepted, status, body)
+	ticket := <-tickets
+
+	const operation = "openapi.json#/paths/~1api~1claim/post"
+	for _, c := range []struct {
+		token, body string
+		status      int
+		answer      string
+	}{
+		{"", `{"call":"open"}`, 401, "unauthorized"},
+		{user, `{"call":"open"}`, 401, "unauthorized"},
+		{ticket, `{"claimId":"1"}`, 400, "bad_frame"},
+		{ticket, `{"call":1}`, 400, "bad_frame"},
+		{ticket, `{"call":"` + strings.Repeat("x", 70_000) + `"}`, 413, "too_large"},
+		{ticket, `{"call":"open","claimId":"1"}`, 200, `"granted":true`},
+		{ticket, `{"call":"open"}`, 200, `"granted":false`},
+		{ticket, `{"call":"ended"}`, 200, `"granted":false,"result":{"status":"completed","output":7}`},
+		{ticket, `{"call":"never named"}`, 200, `"granted":false`},
+	} {
+		status, body := server.Do("POST", "/api/claim", c.body, bearer(c.token)...)
+		require.Equal(t, c.status, status, body)
+		require.Contains(t, body, c.answer)
+		if status == http.StatusOK {
+			require.NoError(t, schemaAt(t, operation+"/requestBody/content/application~1json/schema")(c.body))
+			require.NoError(t, schemaAt(t, operation+"/responses/200/content/application~1json/schema")(body))
+		}
+	}
+	status, _ = server.Do("GET", "/api/sessions/a", "", bearer(ticket)...)
+	require.Equal(t, http.StatusUnauthorized, status, "a ticket is good for nothing else")
+	require.NotContains(t, server.Log(), ticket)
 }

@@ -121,7 +121,8 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 	}
 	first, _ := server.Stream("/api/sessions/a/events?after=-1&afterTime=0&window=1&compact=true").Next()
 	require.NoError(t, schemaAt(t, "protocol.schema.json#/$defs/ack")(first.Data))
-	require.Equal(t, map[string]bool{"get " + session + "/events": true}, untried)
+	// TestAClaimOverHTTP has the other.
+	require.Equal(t, map[string]bool{"get " + session + "/events": true, "post /api/claim": true}, untried)
 	_, refusal := server.Do("GET", "/api/sessions/a", "")
 	require.NoError(t, schemaAt(t, "openapi.json#/components/responses/error/content/application~1json/schema")(refusal))
 }

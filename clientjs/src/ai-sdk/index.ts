@@ -121,5 +121,10 @@ async function answer(session: Session, shown: UIMessage, { abortSignal, body }:
     await session.approve(id, approved, { reason, value: values?.[id] })
     answered.push(id)
   }
+  // With `lastAssistantMessageIsCompleteWithToolCalls`, useChat would send a reply that ends in a route's call for ever.
+  const ofRoute = shown.parts.some((part) => isToolUIPart(part) && !part.providerExecuted)
+  if (ofRoute && !answered.length && !isActive((await session.ready()).run)) {
+    throw new HoldfastError('bad_frame', 'the run has ended: tools and further steps must run in the route')
+  }
   return streamRun(session, runOfReply(shown.id), { signal: abortSignal, shown, answered })
 }

@@ -61,6 +61,8 @@ const scripts = {
   ],
   refund: [call('weather', { city: 'Rome' }, signed('call')), call('refund', { order: 7 })],
   policy: [call('weather', { city: 'Bern' }, signed('call')), call('allowed', {}), call('banned', {})],
+  hang: [...say('text', 't', 'Looking.'), call('weather', { city: 'Oslo' })],
+  where: [call('locate', {})],
   fail: [...say('text', 't', 'Well '), { type: 'error', error: new Error('the model is on fire') }],
 }
 
@@ -85,6 +87,11 @@ function createModel(prompts) {
       prompts.push(prompt)
       const last = prompt.at(-1)
       const parts = last.role === 'user' ? scripts[last.content[0].text] : say('text', 't', 'Done.')
+      // The first reply to this prompt stops in its last step, until the gateway is killed.
+      if (prompt[0].content[0].text === 'hang' && prompts.length === 2) {
+        const half = [...say('reasoning', 'r', 'Hm.'), source, ...say('text', 't', 'Half an').slice(0, -1)]
+        return { stream: new ReadableStream({ start: (stream) => half.map((part) => stream.enqueue(part)) }) }
+      }
       const calls = parts.some((part) => part.type === 'tool-call' && !part.providerExecuted)
       const usage = { inputTokens: { total: 10, cacheRead: 4 }, outputTokens: { total: 5 } }
       const finish = { type: 'finish', finishReason: { unified: calls ? 'tool-calls' : 'stop' }, usage }
@@ -108,11 +115,12 @@ export function createRoute(sdk) {
     }),
     plugin: sdk.dynamicTool({ inputSchema: z.looseObject({}), execute: () => 'text' }),
     refund: tool(() => 'refunded', { needsApproval: true }),
+    locate: tool(),
     allowed: tool(() => true),
     banned: tool(() => true),
   }
 
-  async function POST(request) {
+  async function answer(request) {
     const body = await request.json()
     seen(body.tag).bodies.push(body)
     const messages = await sdk.validateUIMessages({ messages: body.messages })
@@ -146,5 +154,5 @@ export function createRoute(sdk) {
       stream: sdk.createUIMessageStream({ execute, onError, originalMessages: messages }),
     })
   }
-  return { POST, seen }
+  return { answer, seen }
 }

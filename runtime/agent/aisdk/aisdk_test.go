@@ -1,6 +1,7 @@
 package aisdk_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/aisdk"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
 	"github.com/tidwall/gjson"
@@ -57,6 +59,8 @@ func say(text string) string { return fmt.Sprintf(`{"type":"text-delta","id":"t"
 type route struct {
 	runtimetest.Session
 	replies []reply
+	agent   runtime.Agent
+	store   runtime.Store
 
 	mu      sync.Mutex
 	tries   int
@@ -91,11 +95,24 @@ func try(t *testing.T, cfg agent.Config, replies []reply, test func(*testing.T, 
 	synctest.Test(t, func(t *testing.T) {
 		r := &route{replies: replies}
 		cfg.URL, cfg.Key, cfg.Transport, cfg.Log = "http://route.test/api/chat", "the-key", r, zerolog.New(r)
-		a, err := aisdk.New(cfg)
+		var err error
+		r.agent, err = aisdk.New(cfg)
 		require.NoError(t, err)
-		r.Session = runtimetest.Open(t, runtimetest.Start(t, runtime.Config{Agent: a}), "s")
+		r.start(t, nil)
 		test(t, r)
 	})
+}
+
+// start starts a runtime on a new store, which holds the export if there is one.
+func (r *route) start(t *testing.T, export io.Reader) {
+	store, err := embedded.OpenMemory()
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = store.Close() })
+	if export != nil {
+		_, err = runtime.Import(t.Context(), store, export)
+		require.NoError(t, err)
+	}
+	r.store, r.Session = store, runtimetest.Open(t, runtimetest.Start(t, runtime.Config{Agent: r.agent, Store: store}), "s")
 }
 
 // end waits for a run's ending, for however long the agent is waited for.
@@ -237,6 +254,24 @@ func TestAStepThatTheRouteResetsLeavesNoText(t *testing.T) {
 		r.ask("two")
 		require.Equal(t, `["kept","final"]`, r.bodies[1].Get("messages.1.parts.#.text").Raw)
 		require.Equal(t, `["done","output-error","done"]`, r.bodies[1].Get("messages.1.parts.#.state").Raw)
+	})
+}
+
+func TestAnImportedSessionGivesTheRouteTheSameRequest(t *testing.T) {
+	const signed = `"providerMetadata":{"p":{"signature":"s"}}}`
+	answer := stream(`{"type":"start","messageId":"own","messageMetadata":{"a":1}}`, step, `{"type":"reasoning-start","id":"r",`+signed,
+		say("hi"), `{"type":"source-url","sourceId":"s","url":"u"}`, call, `{"type":"tool-output-available","toolCallId":"c","output":1,`+signed,
+		`{"type":"data-x","id":"1","data":1}`, done)
+	try(t, agent.Config{}, []reply{answer}, func(t *testing.T, r *route) {
+		r.ask("one")
+		var export bytes.Buffer
+		_, err := runtime.Export(t.Context(), r.store, &export, runtime.Key{})
+		require.NoError(t, err)
+		r.ask("two")
+		r.start(t, &export)
+		r.ask("two")
+		require.Equal(t, r.bodies[1].Raw, r.bodies[2].Raw)
+		require.Equal(t, []any{2, "own"}, []any{strings.Count(r.bodies[2].Raw, "signature"), r.bodies[2].Get("messages.1.id").Str})
 	})
 }
 
