@@ -134,6 +134,47 @@ func TestAnExportForAUserHasNoPrivateDataAndCanStillBeImported(t *testing.T) {
 	require.EqualValues(t, 3, importAll(t, back, whole+out.String()).Present)
 }
 
+// damageTables flips a bit wherever a closed store's files hold those bytes.
+func damageTables(t *testing.T, dir string, find []byte) {
+	tables, _ := filepath.Glob(filepath.Join(dir, "*.sst"))
+	for _, table := range tables {
+		content, err := os.ReadFile(table)
+		require.NoError(t, err)
+		if at := bytes.Index(content, find); at >= 0 {
+			content[at] ^= 1
+			require.NoError(t, os.WriteFile(table, content, 0o600))
+		}
+	}
+}
+
+func TestADamagedPageOfRecordsCostsAnExportOnlyItsSessions(t *testing.T) {
+	t.Parallel()
+	const sessions = 600
+	first := startStory(t, emptyStore(t), 0)
+	first.tell("r1", "say 1")
+	one, dir := exportAll(t, first.store), t.TempDir()
+	var many strings.Builder
+	titles, random := make([]string, sessions), rand.New(rand.NewPCG(1, 2))
+	for i := range titles {
+		titles[i] = fmt.Sprintf("%x%x%x%x", random.Uint64(), random.Uint64(), random.Uint64(), random.Uint64())
+		many.WriteString(strings.NewReplacer(`"a"`, fmt.Sprintf(`"s%03d"`, i), `"title":"say 1"`, `"title":"`+titles[i]+`"`).Replace(one))
+	}
+	store, err := embedded.Open(dir, embedded.Options{})
+	require.NoError(t, err)
+	importAll(t, store, many.String())
+	require.NoError(t, store.Close())
+	damageTables(t, dir, []byte(titles[sessions/2][20:40]))
+
+	var out strings.Builder
+	done, err := runtime.Export(t.Context(), storeAt(t, dir, embedded.Options{}), &out, runtime.Key{})
+	require.NoError(t, err)
+	require.EqualValues(t, sessions, done.Sessions+done.Failed)
+	require.Positive(t, done.Failed)
+	moved := emptyStore(t)
+	require.Equal(t, done.Failed, importAll(t, moved, out.String()).Failed)
+	require.Subset(t, sessionIDs(t, moved), []string{"s000", "s599"})
+}
+
 func TestADamagedLastBlockOfAnUnfinishedRunCostsAnExportOnlyItsSession(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
@@ -157,15 +198,7 @@ func TestADamagedLastBlockOfAnUnfinishedRunCostsAnExportOnlyItsSession(t *testin
 		return nil
 	}))
 	require.NoError(t, store.Close())
-	tables, _ := filepath.Glob(filepath.Join(dir, "*.sst"))
-	for _, table := range tables {
-		content, err := os.ReadFile(table)
-		require.NoError(t, err)
-		if at := bytes.Index(content, noise[30_000:30_100]); at >= 0 {
-			content[at] ^= 1
-			require.NoError(t, os.WriteFile(table, content, 0o600))
-		}
-	}
+	damageTables(t, dir, noise[30_000:30_100])
 
 	var out strings.Builder
 	done, err := runtime.Export(t.Context(), storeAt(t, dir, embedded.Options{}), &out, runtime.Key{})

@@ -79,7 +79,7 @@ func (e *exporter) all(ctx context.Context, only store.Key) error {
 			after = l.Key
 			if only.Space != "" && l.Key.Space != only.Space {
 				more = false
-			} else if l.Key.Space != machine.StagingSpace && l.Record.Exists() {
+			} else if l.Key.Space != machine.StagingSpace {
 				if err := e.session(ctx, l); err != nil {
 					return fmt.Errorf("%s: %w", describe(l.Key), err)
 				}
@@ -102,7 +102,7 @@ func (e *exporter) page(ctx context.Context, only, after store.Key) ([]store.Lis
 		return e.reader.All(ctx, after, exportPage)
 	}
 	records, err := e.reader.Records(ctx, []store.Key{only})
-	if err != nil {
+	if err != nil || !records[0].Exists() {
 		return nil, err
 	}
 	return []store.Listed{{Key: only, Record: records[0]}}, nil
@@ -114,8 +114,8 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 	}
 	end := interruption(l)
 	s, err := logread.NewSnapshot(e.reader, l)
-	if err == nil && s.State.Status() != "idle" {
-		// All does not say whether a record is behind a last block that is damaged.
+	if err == nil && (!l.Record.Exists() || s.State.Status() != "idle") {
+		// All does not say whether a record is damaged, or is behind a last block that is.
 		_, err = e.reader.Records(ctx, []store.Key{l.Key})
 	}
 	if err == nil && s.State.Status() != "idle" {
@@ -123,7 +123,7 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 			err = end.Err
 		}
 	}
-	head := marker{Kind: lineSession, Space: l.Key.Space, SessionID: l.Key.ID, UpdatedAt: end.Record.Updated, Head: new(end.Record.Next - 1)}
+	head := marker{Kind: lineSession, Space: l.Key.Space, SessionID: l.Key.ID, UpdatedAt: end.Record.Updated, Head: new(max(end.Record.Next-1, 0))}
 	if st := s.State; st != nil {
 		head.Title, head.Renamed, head.Thread, head.Floor, head.FloorTime = st.Title, st.Renamed, st.Thread, st.Floor, st.FloorTime
 		head.ThreadNumber = st.ThreadNumber

@@ -128,8 +128,8 @@ type Reader interface {
 	// List gives a space's sessions that come after a position, by falling Updated and then falling ID.
 	List(ctx context.Context, space string, after Position, limit int) ([]Listed, error)
 	// All gives the sessions of all spaces that come after a key, by the bytes
-	// of Space and then of ID. The zero Key is the start. Like List, it may give a
-	// record whose Progress is behind where Records gives [ErrDamaged].
+	// of Space and then of ID. The zero Key is the start. Where Records gives
+	// [ErrDamaged], it may give the zero Record, or one whose Progress is behind.
 	All(ctx context.Context, after Key, limit int) ([]Listed, error)
 }
 

@@ -2,9 +2,11 @@ package embedded
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
 
@@ -179,7 +181,36 @@ func (v *view) All(_ context.Context, after store.Key, limit int) (page []store.
 		page = append(page, store.Listed{Key: session(key[1:]), Record: r})
 		return len(page) < limit, listError(r, err)
 	})
+	if errors.Is(err, store.ErrDamaged) {
+		return v.allPastDamage(after, limit)
+	}
 	return page, err
+}
+
+// allPastDamage takes the keys from the session list, since a walk of the records cannot pass a damaged page.
+func (v *view) allPastDamage(after store.Key, limit int) (page []store.Listed, err error) {
+	order := func(a, b store.Key) int { return cmp.Or(cmp.Compare(a.Space, b.Space), cmp.Compare(a.ID, b.ID)) }
+	var keys []store.Key
+	err = v.walk(listPrefix(nil, after.Space), []byte{tagList + 1}, false, func(key, _ []byte) (bool, error) {
+		space, rest := cutName(string(key[1:]))
+		id, _ := cutName(rest[numberBytes:])
+		if k := (store.Key{Space: space, ID: id}); order(k, after) > 0 {
+			keys = append(keys, k)
+		}
+		return true, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	slices.SortFunc(keys, order)
+	for _, key := range keys[:min(len(keys), limit)] {
+		r, err := v.record(key)
+		if err != nil && !errors.Is(err, store.ErrDamaged) {
+			return nil, err
+		}
+		page = append(page, store.Listed{Key: key, Record: r})
+	}
+	return page, nil
 }
 
 // listError keeps one session's damaged log from failing a list. Its record stands there as it was stored.
