@@ -47,7 +47,7 @@ func TestFailuresAreNamedAndRetriedOnlyIfTheyMayPass(t *testing.T) {
 			"wait in ms":    {status(429, "", "Retry-After-Ms", "120000"), "upstream_rate_limited", "2m0s", "429", 1},
 			"wait in body":  {status(429, `[{"error":{"code":429,"details":[{"@type":"x"},{"retryDelay":"180s"}]}}]`), "upstream_rate_limited", "3m0s", "429", 1},
 			"no credit":     {status(429, `{"error":{"code":"insufficient_quota","type":"insufficient_quota","message":"Pay"}}`), "upstream_rate_limited", "quota", "Pay", 1},
-			"a crash":       {status(500, `Traceback: quoting the user's question`), "upstream_error", "failed; try again", "Traceback: quoting [prompt]", 3},
+			"a crash":       {status(500, `Traceback: quoting the user's question`), "upstream_error", "failed; try again", "Traceback: quoting the user's […]", 3},
 			"proxy error":   {status(502, "<html>"+strings.Repeat("x", 1<<20)), "upstream_error", "failed; try again", "502 Bad Gateway", 3},
 			"a web page":    {status(200, "<!doctype html><p>Welcome"), "upstream_error", "not set up", "not with a stream", 1},
 			"error as 200":  {status(200, a.overloaded), "upstream_error", "failed; try again", "Overloaded", 3},
@@ -124,6 +124,21 @@ func TestAFailedRunCarriesTheProvidersCode(t *testing.T) {
 			x.refuse(http.StatusBadRequest, `{"error":{"type":"invalid_request_error","code":"org_on_hold","details":{"error_code":"org_on_hold"}}}`)
 		}).session("a").ask("hi")
 		equal(t, "reason", got.of(protocol.RunFailed)[0].Reason, "org_on_hold")
+	})
+}
+
+func TestTheLogHasNoQuoteOfAnEarlierMessage(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		s := start(t, a, agent.Config{Attempts: 1}, func(x exchange) {
+			if x.n > 0 {
+				x.refuse(http.StatusBadGateway, `Cannot parse "pin is 1234 and I owe" at line 3`)
+				return
+			}
+			x.send(a.spell(reply{text: "ok"})...)
+		}).session("a")
+		s.ask("My pin is 1234 and I owe Bo.")
+		s.ask("next")
+		contains(t, s.logged(), "Cannot parse […] at line 3")
 	})
 }
 

@@ -102,6 +102,7 @@ func (s *step) ask(ctx context.Context) (*Reply, error) {
 		}
 		if fault != nil {
 			fault.Suspect = fault.Suspect && !reply.spoke && !s.blamesSettings(fault)
+			fault.Detail = upstream.WithoutQuotes(fault.Detail, texts(request.Messages))
 		}
 		if err != nil {
 			return nil, err
@@ -112,6 +113,16 @@ func (s *step) ask(ctx context.Context) (*Reply, error) {
 		request.Messages = append(request.Messages[:asked], Message{Private: reply.private.encoded()})
 	}
 	return nil, &upstream.Fault{Code: upstream.CodeIncomplete, Message: fmt.Sprintf("The model paused its answer %d times.", maxPauses)}
+}
+
+func texts(messages []Message) (all []string) {
+	for _, m := range messages {
+		all = append(all, m.Text)
+		for _, call := range m.Calls {
+			all = append(all, string(call.Args), call.Result)
+		}
+	}
+	return all
 }
 
 var toolIndex = regexp.MustCompile(`\btools[.\[](\d+)`)

@@ -2,6 +2,8 @@ package upstream
 
 import (
 	"net/url"
+	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -48,4 +50,32 @@ func Redact(message string, secrets []string) string {
 		}
 	}
 	return strings.ToValidUTF8(strings.TrimSpace(line.String()), "")
+}
+
+const quoted = "[…]"
+
+var longWord = regexp.MustCompile(`[\pL\pN]{6,}`)
+
+// withoutWords takes each long word of a prompt out of a message, wherever it stands there.
+func withoutWords(message, prompt string) string {
+	return longWord.ReplaceAllStringFunc(message, func(word string) string {
+		if strings.Contains(prompt, word) {
+			return quoted
+		}
+		return word
+	})
+}
+
+// WithoutQuotes gives the start of a message without the runs of four words or more that one of texts holds.
+func WithoutQuotes(message string, texts []string) string {
+	const run = 4
+	words := strings.Fields(message[:min(len(message), 2*messageBytes)])
+	kept := slices.Clone(words)
+	for i := 0; i+run <= len(words); i++ {
+		phrase := strings.Trim(strings.Join(words[i:i+run], " "), `"'.,:`)
+		if slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, phrase) }) {
+			copy(kept[i:], slices.Repeat([]string{quoted}, run))
+		}
+	}
+	return strings.Join(slices.CompactFunc(kept, func(a, b string) bool { return a == quoted && b == quoted }), " ")
 }

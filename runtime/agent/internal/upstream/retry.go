@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/cenkalti/backoff/v7"
@@ -65,12 +64,7 @@ func (e *Endpoint) Retry(ctx context.Context, turn *runtime.Turn, attempt func()
 
 // Describe adds a fault to a line of the log, without secrets, and without the prompt, which a provider may quote.
 func (e *Endpoint) Describe(line *zerolog.Event, turn *runtime.Turn, fault *Fault) *zerolog.Event {
-	detail := fault.Error()
-	for text := range strings.Lines(turn.Prompt) {
-		if text = strings.TrimSpace(text); len(text) >= secretChars {
-			detail = strings.ReplaceAll(detail[:min(len(detail), 4*messageBytes)], text, "[prompt]")
-		}
-	}
+	detail := withoutWords(Redact(fault.Error(), e.secrets), turn.Prompt)
 	return line.Str("space", turn.Session.Space).Str("session", turn.Session.ID).Str("run", turn.RunID).
-		Str("code", fault.Code).Str("detail", Redact(detail, e.secrets))
+		Str("code", fault.Code).Str("detail", detail)
 }
