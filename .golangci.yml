@@ -41,6 +41,10 @@ linters:
           files: ["${config-path}/runtime/logqueue/*.go", "!$test"]
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast, desc: logqueue imports nothing of ours }
+        signed:
+          files: ["${config-path}/runtime/signed/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast, desc: signed imports nothing of ours }
         pacing:
           files: ["${config-path}/runtime/internal/pacing/*.go", "!$test"]
           list-mode: lax

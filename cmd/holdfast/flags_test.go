@@ -17,7 +17,7 @@ const flagsIntroduction = `# Commands and flags
 
 This page is made from the same text as ~holdfast COMMAND --help~, and a test keeps them equal.
 
-Each flag is also an environment variable: ~--max-runs~ is ~HOLDFAST_MAX_RUNS~, unless its row names another. Secrets are never flags. They come from a file, or from ~HOLDFAST_AGENT_KEY~, ~HOLDFAST_JWT_SECRET~ and ~HOLDFAST_TOKEN~.
+Each flag is also an environment variable: ~--max-runs~ is ~HOLDFAST_MAX_RUNS~, unless its row names another. Secrets are never flags. They come from a file, or from ~HOLDFAST_AGENT_KEY~, ~HOLDFAST_HOOK_SECRET~, ~HOLDFAST_JWT_SECRET~ and ~HOLDFAST_TOKEN~.
 
 The exit code is 0 for success, 1 for a failure, and 2 for a command line that cannot be read. A second SIGINT or SIGTERM gives 130 or 143.
 `

@@ -25,6 +25,7 @@ type serveCmd struct {
 	logFlag   `embed:""`
 
 	Agent     agentFlags     `embed:"" group:"Agent"`
+	Backend   backendFlags   `embed:"" group:"Back end"`
 	Access    accessFlags    `embed:"" group:"Access"`
 	Telemetry telemetryFlags `embed:"" group:"Observability"`
 	Limits    limitFlags     `embed:"" group:"Limits"`

@@ -7,6 +7,9 @@ import (
 
 // Rules are the operator's settings that a decision depends on.
 type Rules struct {
+	// Agent names the default agent.
+	Agent string
+
 	QueuedPrompts, MaxSteps                      int
 	RunTextBytes, RunDataBytes                   int
 	ApprovalMillis, LeaseMillis, RetentionMillis int64

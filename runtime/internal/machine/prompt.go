@@ -66,7 +66,7 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	if interrupts && st.Run != nil {
 		d.endRun(protocol.RunCancelled, protocol.Data{})
 	}
-	q := queued{RunID: p.RunID, User: p.User, Seq: d.Record.Next, Steer: p.IfBusy == protocol.Steer, Bytes: p.textBytes + len(p.Context)}
+	q := queued{RunID: p.RunID, User: p.User, Agent: d.Agent, Seq: d.Record.Next, Steer: p.IfBusy == protocol.Steer, Bytes: p.textBytes + len(p.Context)}
 	entry := RunEntry{Seq: q.Seq, Digest: p.digest[:]}
 	d.put(PromptName(q.RunID), q.Seq, PromptEntry{Text: p.Text, Context: p.Context, Trace: p.Trace})
 	if waits {
@@ -99,7 +99,7 @@ func (d *Decision) startRun(q queued, entry RunEntry, text string, replaces *int
 	entry.Started = &seq
 	d.put(runName(q.RunID), seq, entry)
 	d.put(StartName(seq), seq, StartEntry{Time: d.Record.Time, Replaces: replaces})
-	d.State.Run = &Run{ID: q.RunID, User: q.User, Seq: seq, Started: d.Record.Time, TextEnd: d.Record.Streamed + int64(d.RunTextBytes)}
+	d.State.Run = &Run{ID: q.RunID, User: q.User, Agent: q.Agent, Seq: seq, Started: d.Record.Time, TextEnd: d.Record.Streamed + int64(d.RunTextBytes)}
 }
 
 // startNext starts the first queued prompt, if no run is active and there is a place for it.
@@ -155,7 +155,7 @@ func (d *Decision) joinSteering() {
 func (d *Decision) endQueued(i int, eventType string, data protocol.Data) {
 	q, _ := d.dequeue(i)
 	d.put(PromptName(q.RunID), 0, nil)
-	d.logEnding(Run{ID: q.RunID, User: q.User, Started: d.Now}, eventType, data)
+	d.logEnding(Run{ID: q.RunID, User: q.User, Agent: q.Agent, Started: d.Now}, eventType, data)
 }
 
 // endAll ends the queued prompts and the active run alike.

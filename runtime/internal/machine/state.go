@@ -41,6 +41,7 @@ type queued struct {
 	User  string `json:"user"`
 	Seq   int64  `json:"seq"`
 	Steer bool   `json:"steer,omitempty"`
+	Agent string `json:"agent,omitempty"`
 	// Bytes is the size of its text and context, as they are stored.
 	Bytes int `json:"bytes,omitempty"`
 }
@@ -51,6 +52,8 @@ type Run struct {
 	User    string `json:"user"`
 	Seq     int64  `json:"seq"`
 	Started int64  `json:"started"`
+	// Agent names who answers. A run of format 1 has none, and gets the default.
+	Agent string `json:"agent,omitempty"`
 
 	Step         int  `json:"step,omitempty"`
 	Stepping     bool `json:"stepping,omitempty"`
