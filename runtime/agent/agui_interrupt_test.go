@@ -1,9 +1,11 @@
 package agent_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/agent"
 )
 
 func asksToPay() []string {
@@ -19,7 +21,8 @@ func TestAGUIInterruptsAreAllAnsweredInOneRequest(t *testing.T) {
 				`{'id':'int-y','reason':'tool_call','toolCallId':'y','message':null,'responseSchema':null,'expiresAt':null},` +
 				`{'id':'colour','reason':'input','responseSchema':{'type':'string'}},{'id':'size','reason':'input','responseSchema':{'type':'number'}},` +
 				`{'id':'sure','reason':'confirm','responseSchema':{'type':'boolean'}},{'id':'pin','reason':'confirm',` + verdict + `,'pin']}},` +
-				`{'id':'late','reason':'confirm','expiresAt':'2001-01-01T00:00:00Z'}`),
+				`{'id':'late','reason':'confirm','expiresAt':'2001-01-01T00:00:00Z'},{'id':'formal','reason':'confirm',` + verdict + `]}},` +
+				`{'id':'overdue','reason':'confirm','expiresAt':'2001-01-01T00:00:00Z',` + verdict + `]}}`),
 	}, []string{callsTool("x", "pay", "{}"), toolResult("x", "paid"), toolResult("y", "denied"), says("a", "Paid."), finished()})
 	s.prompt("hi")
 	first := s.answer(1, protocol.Frame{Approved: new(true)})
@@ -30,37 +33,59 @@ func TestAGUIInterruptsAreAllAnsweredInOneRequest(t *testing.T) {
 	s.answer(4, protocol.Frame{Approved: new(false)})
 	s.answer(5, protocol.Frame{Approved: new(false)})
 	s.answer(6, protocol.Frame{Approved: new(true), Value: []byte(`{"pin":7}`)})
+	s.answer(8, protocol.Frame{Approved: new(false), Reason: "no"})
 	got := s.await()
 	equal(t, "view", got.String(), "Paid. | pay{}; pay{} | completed")
 	equal(t, "results", got.statuses(protocol.ToolResult), "completed; denied")
 	equal(t, "resume", s.request(1).Get("resume.#.[interruptId,status,payload]").Raw,
-		`[["int-x","resolved",{"approved":true}],["int-y","resolved",{"approved":false,"reason":"too much"}],["colour","resolved","red"],`+
-			`["size","cancelled"],["sure","resolved",false],["pin","resolved",{"approved":true,"pin":7}],["late","cancelled"]]`)
+		`[["int-x","resolved",{"approved":true}],["int-y","resolved",false],["colour","resolved","red"],`+
+			`["size","cancelled"],["sure","resolved",false],["pin","resolved",{"approved":true,"pin":7}],["late","resolved",false],["formal","resolved",{"approved":false,"reason":"no"}],["overdue","cancelled"]]`)
+	equal(t, "the reason of a bare no", s.request(1).Get("resume.1.metadata.reason").Str, "too much")
 	s.ask("next")
 	equal(t, "resumes again", s.request(2).Get("resume").Exists(), false)
 	equal(t, "result in the history", s.request(2).Get(`messages.#(id=="of-x").content`).Str, "paid")
 }
 
-func TestAGUIInterruptOfACancelledRunIsClosedByTheNextPrompt(t *testing.T) {
+func TestAGUIInterruptOfARunThatIsOverIsLeftOnItsThread(t *testing.T) {
 	t.Parallel()
-	s := scripted(t, asksToPay())
-	s.prompt("hi")
-	s.until(1, protocol.ApprovalRequested)
-	s.cancel()
-	equal(t, "next", s.ask("next").String(), "ok | completed")
-	equal(t, "resume", s.request(1).Get("resume").Raw, `[{"interruptId":"int-x","status":"cancelled"}]`)
-	s.ask("more")
-	equal(t, "resumes again", s.request(2).Get("resume").Exists(), false)
+	for name, end := range map[string]func(*session){
+		"cancelled":          func(s *session) { s.until(1, protocol.ApprovalRequested); s.cancel() },
+		"failed after a yes": func(s *session) { s.answer(1, protocol.Frame{Approved: new(true)}); s.await() },
+	} {
+		s := start(t, aguiAPI(), agent.Config{}, func(x exchange) {
+			if x.n == 0 {
+				x.send(asksToPay()...)
+			} else if !x.body.Get("resume").Exists() {
+				x.send(says("a", "ok"), finished())
+			}
+		}).session("a")
+		s.prompt("hi")
+		end(s)
+		equal(t, name, s.ask("next").String(), "ok | completed")
+		equal(t, name+": the same thread", s.request(-1).Get("threadId").Str == s.request(0).Get("threadId").Str, false)
+	}
 }
 
-func TestAGUIApprovalIsSentOnlyOnce(t *testing.T) {
+func TestAGUICallThatIsAnnouncedAgainAfterAnInterruptIsLoggedOnce(t *testing.T) {
 	t.Parallel()
-	s := scripted(t, asksToPay(), nil, []string{ev("RUN_ERROR", `'message':'no such interrupt'`)})
+	mail := []string{callsTool("m", "mail", "{}"), toolResult("m", "sent")}
+	s := scripted(t, append([]string{mail[0], callsTool("x", "pay", "{}"), mail[1]}, asksToPay()[1]),
+		append(mail, callsTool("x", "pay", "{}"), toolResult("x", "paid"), says("a", "Done"), finished()))
 	s.prompt("hi")
 	s.answer(1, protocol.Frame{Approved: new(true)})
-	equal(t, "the resumed run", s.await().ending(), "failed upstream_incomplete")
-	equal(t, "the next", s.ask("next").ending(), "failed upstream_error")
-	equal(t, "its resume", s.request(2).Get("resume.#.status").Raw, `["cancelled"]`)
-	equal(t, "the one after", s.ask("more").String(), "ok | completed")
-	equal(t, "resumes again", s.request(3).Get("resume").Exists(), false)
+	equal(t, "view", s.await().String(), "Done | mail{}; pay{} | completed")
+	s.ask("next")
+	equal(t, "sent back", conversation(s.request(2)), "hi; <mail><pay>; sent; paid; Done; next")
+}
+
+func TestAGUIPromptThatSteersNeverTravelsWithAResume(t *testing.T) {
+	t.Parallel()
+	s := scripted(t, []string{interrupts(`{'id':'sure','reason':'confirm'}`)})
+	s.prompt("hi")
+	s.until(1, protocol.ApprovalRequested)
+	s.do(protocol.Frame{Type: protocol.Prompt, Text: "steering", RunID: "steer", IfBusy: "steer"})
+	s.answer(1, protocol.Frame{Approved: new(true)})
+	eventually(t, "the steering prompt", func() bool { return strings.Contains(conversation(s.request(-1)), "steering") })
+	equal(t, "with the resume", conversation(s.request(1)), "hi")
+	equal(t, "after it", conversation(s.request(2)), "hi; ok; steering")
 }

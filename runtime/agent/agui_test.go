@@ -114,7 +114,7 @@ func TestAGUIEventsAreMappedAndSentBack(t *testing.T) {
 	got := s.ask("hi")
 	equal(t, "view", got.String(), `Hm | See 😀 psst Done | find{"q":1}; find{"q":2} | completed`)
 	equal(t, "results", got.list(protocol.ToolResult, func(d protocol.Data) string { return string(d.Output) }), `"two"; "one"`)
-	equal(t, "customs", got.customs(), `agui.state={"n":1}; agui.state={"n":1}; agui.state={"n":2}; `+
+	equal(t, "customs", got.customs(), `agui.state={"n":1}; agui.state={"n":2}; `+
 		`agui.activity={"content":{},"id":"p","type":"plan"}; agui.activity={"content":{"a":1},"id":"p","type":"plan"}; confetti=null`)
 	equal(t, "sub-agents", got.statuses(protocol.SubagentCompleted), "completed")
 	equal(t, "usage", got.usage(), "big 3 4")
@@ -133,8 +133,8 @@ func TestAGUIRequestIsNeverRepeated(t *testing.T) {
 		answer func(exchange)
 		want   string
 	}{
-		"cut":    {func(x exchange) { x.send(begun...) }, "Half failed upstream_incomplete"},
-		"reset":  {func(exchange) { panic(http.ErrAbortHandler) }, " failed upstream_incomplete"},
+		"cut":    {func(x exchange) { x.send(begun...) }, "Half failed interrupted"},
+		"reset":  {func(exchange) { panic(http.ErrAbortHandler) }, " failed interrupted"},
 		"status": {func(x exchange) { x.refuse(http.StatusServiceUnavailable, "") }, " failed upstream_error"},
 		"finished after an error": {func(x exchange) {
 			x.send(begun...)

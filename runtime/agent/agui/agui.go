@@ -2,16 +2,14 @@
 package agui
 
 import (
-	"bytes"
 	"context"
-	"errors"
-	"net/http"
-	"net/url"
+	"strconv"
 
 	"github.com/google/uuid"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/remote"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 )
 
@@ -28,29 +26,24 @@ func New(cfg agent.Config) (runtime.Agent, error) {
 type proxy struct{ endpoint *upstream.Endpoint }
 
 func (p *proxy) Step(ctx context.Context, turn *runtime.Turn) error {
-	past, err := loadPast(ctx, turn, p.endpoint.ContextTokens-history.Overhead(p.endpoint.System, turn.Tools))
-	if err != nil {
-		return err
-	}
-	body := upstream.Marshal(p.input(turn, past))
-	return p.endpoint.Retry(ctx, turn, func() error {
-		if err := turn.Unrepeatable(ctx); err != nil {
-			return err
+	overhead := history.Overhead(p.endpoint.System, turn.Tools)
+	return remote.Step(ctx, p.endpoint, turn, func(repeated bool) (remote.Request, error) {
+		past, err := loadPast(ctx, turn, p.endpoint.ContextTokens-overhead, repeated)
+		if err == nil && past.stale {
+			err = turn.NextThread(ctx)
 		}
-		r := newReader(turn, past)
-		err := p.endpoint.Stream(ctx, func(ctx context.Context) (*http.Response, error) { return p.post(ctx, turn.User, body) }, turn.Pace, r.read)
-		if fault, ok := errors.AsType[*upstream.Fault](err); ok && !fault.Unsent {
-			fault.Retryable = false // The upstream may have run a tool.
-			r.flush()
+		if err != nil {
+			return remote.Request{}, err
 		}
-		return err
+		r := newReader(ctx, turn, past)
+		return remote.Request{Body: p.input(turn, past, r.runID), InputTokens: int64(overhead + past.tokens), Read: r.read, End: r.end}, nil
 	})
 }
 
-func (p *proxy) input(turn *runtime.Turn, past *past) map[string]any {
+func (p *proxy) input(turn *runtime.Turn, past *past, runID string) map[string]any {
 	messages := past.messages
-	if p.endpoint.System != "" {
-		messages = append([]message{{ID: "holdfast-system", Role: "system", Content: &p.endpoint.System}}, messages...)
+	if system := history.System(p.endpoint.System, turn.Tools); system != "" {
+		messages = append([]message{{ID: "holdfast-system", Role: "system", Content: &system}}, messages...)
 	}
 	tools := make([]map[string]any, len(turn.Tools))
 	for i, tool := range turn.Tools {
@@ -64,27 +57,22 @@ func (p *proxy) input(turn *runtime.Turn, past *past) map[string]any {
 		props["model"] = p.endpoint.Model
 	}
 	input := map[string]any{
-		// Some upstreams accept only a UUID.
-		"threadId": uuid.NewSHA1(uuid.Nil, []byte(turn.Thread)), "runId": uuid.New(), "protocolVersion": "1.0",
+		"threadId": threadID(turn.Thread, turn.ThreadNumber()), "runId": runID, "protocolVersion": "1.0",
 		"messages": messages, "tools": tools, "context": []any{}, "state": past.state,
-		"forwardedProps": p.endpoint.WithParams(props),
 	}
-	if len(past.resume) > 0 {
+	if command := langGraphCommand(past.resume); command != nil {
+		props["command"] = command
+	} else if len(past.resume) > 0 {
 		input["resume"] = past.resume
 	}
+	input["forwardedProps"] = p.endpoint.WithParams(props)
 	return input
 }
 
-func (p *proxy) post(ctx context.Context, user string, body []byte) (*http.Response, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, p.endpoint.URL, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
+// threadID names one of a session's threads. Some upstreams accept only a UUID.
+func threadID(thread string, number int) uuid.UUID {
+	if number > 0 {
+		thread += "/" + strconv.Itoa(number)
 	}
-	req.Header.Set("Content-Type", "application/json")
-	req.Header.Set("Accept", "text/event-stream")
-	req.Header.Set("Holdfast-User", url.PathEscape(user))
-	if p.endpoint.Key != "" {
-		req.Header.Set("Authorization", "Bearer "+p.endpoint.Key)
-	}
-	return p.endpoint.Do(req)
+	return uuid.NewSHA1(uuid.Nil, []byte(thread))
 }

@@ -10,18 +10,27 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// call is a tool call of the upstream's.
+// call is a tool call of the upstream's. It is logged as soon as its arguments are whole, since its claim waits for that.
 type call struct {
 	id, name, encrypted string
 	args                upstream.Buffer
+	nesting             nesting
 	voice               *voice
-	// logged says that the log has the call, and answered that it has its result.
+	// ours says that it is for one of the tools that the runtime offered.
+	ours bool
+	// logged says that the log has the call, and answered that the stream has given its result.
 	logged, answered bool
+}
+
+// keptCall is the private data of a call.
+type keptCall struct {
+	ID             string `json:"toolCallId"`
+	EncryptedValue string `json:"encryptedValue,omitempty"`
 }
 
 func (c *call) request() runtime.CallRequest {
 	return runtime.CallRequest{
-		Name: cmp.Or(c.name, "unnamed"), Args: json.RawMessage(c.args.String()), Private: upstream.Marshal(keptCall{c.id}),
+		Name: cmp.Or(c.name, "unnamed"), Args: json.RawMessage(c.args.String()), Private: upstream.Marshal(keptCall{c.id, c.encrypted}),
 	}
 }
 
@@ -30,33 +39,45 @@ func (r *reader) tool(v *voice, kind string, event gjson.Result) {
 	c := r.callsByID[id]
 	switch kind {
 	case "TOOL_CALL_START":
+		v.endChunks()
 		r.startCall(v, id, event.Get("toolCallName").Str, event.Get("parentMessageId").Str)
 	case "TOOL_CALL_CHUNK":
-		if r.chunked == nil || id != "" && id != r.chunked.id {
-			r.endChunked()
-			r.chunked = r.startCall(v, id, event.Get("toolCallName").Str, event.Get("parentMessageId").Str)
+		if id == "" {
+			c = r.continuing(v, func(v *voice) bool { return v.call != nil && !v.call.nesting.closed }).call
 		}
-		r.chunked.args.Add(event.Get("delta"))
+		if c == nil || c.answered {
+			c = r.startCall(v, id, event.Get("toolCallName").Str, event.Get("parentMessageId").Str)
+			c.voice.chunked = append(c.voice.chunked, c)
+		}
+		c.voice.call = c
+		if r.addArgs(c, event.Get("delta")); c.nesting.closed {
+			c.end()
+		}
 	case "TOOL_CALL_ARGS":
 		if c != nil {
-			c.args.Add(event.Get("delta"))
+			r.addArgs(c, event.Get("delta"))
 		}
 	case "TOOL_CALL_END":
-		if c != nil && !r.ours(c) {
-			c.report()
+		if c != nil {
+			c.end()
 		}
 	case "TOOL_CALL_RESULT":
+		v.endChunks()
 		r.result(v, id, event.Get("messageId").Str, event.Get("content"))
 	}
 }
 
 func (r *reader) startCall(v *voice, id, name, parentID string) *call {
-	if c := r.callsByID[id]; c != nil && !c.answered {
-		return c
+	known := r.callsByID[id]
+	if known != nil && !known.answered {
+		return known
 	}
-	// After an interrupt, an upstream may announce the call again that it stopped at.
-	c := &call{id: id, name: name, voice: v, logged: r.past.open[id]}
-	r.calls, r.callsByID[id] = append(r.calls, c), c
+	c := &call{id: id, name: name, voice: v}
+	c.ours = v.sub == nil && slices.ContainsFunc(r.turn.Tools, func(tool runtime.Tool) bool { return tool.Name == name })
+	// After an interrupt, an upstream may announce again the call that it stopped at, and those beside it.
+	owner, interrupted := r.past.interrupted[id]
+	c.logged = r.past.open[id] || interrupted && known == nil && (parentID == "" || parentID == owner)
+	r.calls, r.callsByID[id], r.held = append(r.calls, c), c, r.held+itemBytes+len(id)+len(name)
 	if c.logged || v.sub != nil {
 		return c
 	}
@@ -72,31 +93,42 @@ func (r *reader) startCall(v *voice, id, name, parentID string) *call {
 	return c
 }
 
-func (r *reader) endChunked() {
-	if r.chunked != nil && !r.ours(r.chunked) {
-		r.chunked.report()
-	}
-	r.chunked = nil
+func (r *reader) addArgs(c *call, piece gjson.Result) {
+	text := c.args.Add(piece)
+	c.nesting.add(text)
+	r.held += len(text)
 }
 
-// ours reports whether a call is for one of the tools that the runtime offered.
-func (r *reader) ours(c *call) bool {
-	return c.voice.sub == nil && slices.ContainsFunc(r.turn.Tools, func(tool runtime.Tool) bool { return tool.Name == c.name })
+// end reports a call that the upstream has closed, unless its arguments are cut short: it may be opened again.
+func (c *call) end() {
+	if !c.ours && c.nesting.depth == 0 {
+		c.report()
+	}
+}
+
+// endChunks closes the calls that came in chunks, when the voice goes on to something else.
+func (v *voice) endChunks() {
+	for _, c := range v.chunked {
+		c.end()
+	}
+	v.chunked = nil
 }
 
 func (c *call) report() {
 	if !c.logged {
 		c.logged = true
-		c.voice.endMessage()
-		c.voice.ReportCall(c.id, c.request())
+		c.voice.pause(runtime.ReportedCall{Ref: c.id, CallRequest: c.request()})
 	}
 }
 
 func (r *reader) result(v *voice, id, messageID string, content gjson.Result) {
-	if c := r.callsByID[id]; c != nil && !c.answered {
+	c, open := r.callsByID[id], r.past.open[id]
+	if c != nil {
+		open = open || !c.answered
 		c.report()
 		v, c.answered = c.voice, true
-	} else if !r.past.open[id] {
+	}
+	if !open {
 		return
 	}
 	delete(r.past.open, id)
@@ -104,13 +136,37 @@ func (r *reader) result(v *voice, id, messageID string, content gjson.Result) {
 	r.entry(v, "tool", messageID).ToolCallID = id
 }
 
-// settleCalls hands the runtime the calls of its own tools that the upstream left to it.
-func (r *reader) settleCalls() {
+// settleCalls logs the calls that are left. If the run goes on, those of the runtime's own tools are handed to it.
+func (r *reader) settleCalls(goesOn bool) {
 	for _, c := range r.calls {
-		if !c.logged && r.ours(c) {
-			r.turn.Call(c.request())
-		} else {
+		if !c.ours {
 			c.report()
+		} else if goesOn && !c.logged {
+			r.turn.Call(c.request())
+		}
+	}
+}
+
+// nesting follows JSON that arrives in pieces, to tell in linear time when it is whole.
+type nesting struct {
+	depth                   int
+	quoted, escaped, closed bool
+}
+
+func (n *nesting) add(text string) {
+	for _, b := range []byte(text) {
+		switch {
+		case n.escaped:
+			n.escaped = false
+		case n.quoted:
+			n.quoted, n.escaped = b != '"', b == '\\'
+		case b == '"':
+			n.quoted = true
+		case b == '{':
+			n.depth++
+		case b == '}':
+			n.depth--
+			n.closed = n.depth == 0
 		}
 	}
 }

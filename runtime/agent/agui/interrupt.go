@@ -8,13 +8,15 @@ import (
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
-	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 	"github.com/tidwall/gjson"
 )
 
 // The forms that an answer's payload takes.
 const (
+	// asFlag is for an interrupt without a schema, whose answer may just be tested for truth: a yes is
+	// as in asVerdict, and all else is false. A cancelled entry reaches a LangGraph tool as a true value.
+	asFlag = "flag"
 	// asVerdict is {"approved": bool, "reason"?: string}, and any other fields that the user gave.
 	asVerdict = "verdict"
 	asBoolean = "boolean"
@@ -24,39 +26,57 @@ const (
 
 // keptInterrupt is the private data of a question.
 type keptInterrupt struct {
-	ID     string `json:"interruptId"`
-	Form   string `json:"form"`
-	CallID string `json:"toolCallId,omitempty"`
+	ID        string `json:"interruptId"`
+	Form      string `json:"form"`
+	CallID    string `json:"toolCallId,omitempty"`
+	LangGraph bool   `json:"langGraph,omitempty"`
 }
 
 type resumeEntry struct {
-	InterruptID string `json:"interruptId"`
-	Status      string `json:"status"`
-	Payload     any    `json:"payload,omitempty"`
+	InterruptID string            `json:"interruptId"`
+	Status      string            `json:"status"`
+	Payload     any               `json:"payload,omitempty"`
+	Metadata    map[string]string `json:"metadata,omitempty"`
 	callID      string
+	langGraph   bool
+}
+
+// interrupt is something that the upstream waits for.
+type interrupt struct {
+	id, message, reason, callID, expiresAt string
+	schema                                 gjson.Result
+	langGraph                              bool
+}
+
+func interruptsOf(finish gjson.Result) (interrupts []interrupt) {
+	for _, i := range finish.Get("outcome.interrupts").Array() {
+		interrupts = append(interrupts, interrupt{
+			id: i.Get("id").Str, message: cmp.Or(i.Get("message").Str, i.Get("metadata.langgraph.raw").String()), reason: i.Get("reason").Str,
+			callID: i.Get("toolCallId").Str, expiresAt: i.Get("expiresAt").Str, schema: i.Get("responseSchema"), langGraph: i.Get("metadata.langgraph").Exists(),
+		})
+	}
+	return interrupts
 }
 
 // question makes an approval of an interrupt. A schema that only asks for a yes
 // or no becomes a plain approval, which any client can answer.
-func question(interrupt gjson.Result) runtime.Question {
-	q := runtime.Question{
-		Prompt: cmp.Or(interrupt.Get("message").Str, interrupt.Get("reason").Str),
-		Ref:    interrupt.Get("toolCallId").Str,
-	}
-	if deadline, err := time.Parse(time.RFC3339, interrupt.Get("expiresAt").Str); err == nil {
+func (i interrupt) question() runtime.Question {
+	q := runtime.Question{Prompt: cmp.Or(i.message, i.reason), Ref: i.callID}
+	if deadline, err := time.Parse(time.RFC3339, i.expiresAt); err == nil {
 		q.Timeout = max(time.Until(deadline), time.Millisecond)
 	}
-	form := asVerdict
-	switch schema := interrupt.Get("responseSchema"); {
-	case len(schema.Map()) == 0 || !schema.IsObject():
-	case schema.Get("type").Str == "boolean":
+	var form string
+	switch {
+	case !i.schema.IsObject() || len(i.schema.Map()) == 0:
+		form = asFlag
+	case i.schema.Get("type").Str == "boolean":
 		form = asBoolean
-	case schema.Get("properties.approved.type").Str == "boolean":
-		q.Schema = withoutApproved(schema)
+	case i.schema.Get("properties.approved.type").Str == "boolean":
+		form, q.Schema = asVerdict, withoutApproved(i.schema)
 	default:
-		form, q.Schema = asValue, upstream.Marshal(json.RawMessage(schema.Raw))
+		form, q.Schema = asValue, upstream.Marshal(json.RawMessage(i.schema.Raw))
 	}
-	q.Private = upstream.Marshal(keptInterrupt{interrupt.Get("id").Str, form, q.Ref})
+	q.Private = upstream.Marshal(keptInterrupt{i.id, form, i.callID, i.langGraph})
 	return q
 }
 
@@ -74,38 +94,25 @@ func withoutApproved(schema gjson.Result) json.RawMessage {
 	return upstream.Marshal(fields)
 }
 
-// resumeEntries answers the interrupts that the upstream's last run ended with.
-func resumeEntries(runs history.Runs) (entries []resumeEntry) {
-	for age, run := range runs {
-		for _, m := range slices.Backward(run.Messages) {
-			if len(m.Approvals) == 0 && m.Private == nil && !history.Answered(m) {
-				continue
-			}
-			// If a request failed without a word, the upstream may or may not still hold the
-			// interrupts, and may refuse either guess. Taking turns gets the session going again.
-			if age > 0 && age%2 == 0 {
-				return nil
-			}
-			for _, approval := range m.Approvals {
-				var kept keptInterrupt
-				if json.Unmarshal(approval.Private, &kept) != nil || kept.Form == "" {
-					continue
-				}
-				if age > 0 {
-					approval.Outcome = protocol.Cancelled // A yes never outlives its run, or a tool could run twice.
-				}
-				entries = append(entries, answer(kept, approval))
-			}
-			return entries
+// resumeEntries answers the interrupts that the run's last request ended with.
+// Those of a run that is over are never answered: their thread is left behind.
+func resumeEntries(run runtime.Exchange) (entries []resumeEntry) {
+	last, _ := lastReply(run)
+	for _, approval := range last.Approvals {
+		var kept keptInterrupt
+		if json.Unmarshal(approval.Private, &kept) == nil && kept.Form != "" {
+			entries = append(entries, answer(kept, approval))
 		}
 	}
-	return nil
+	return entries
 }
 
 func answer(kept keptInterrupt, approval runtime.Approval) resumeEntry {
 	approved := approval.Outcome == protocol.Approved
-	entry := resumeEntry{InterruptID: kept.ID, Status: "resolved", callID: kept.CallID}
+	entry := resumeEntry{InterruptID: kept.ID, Status: "resolved", callID: kept.CallID, langGraph: kept.LangGraph}
 	switch {
+	case !approved && kept.Form == asFlag:
+		entry.Payload, entry.Metadata = false, map[string]string{"outcome": approval.Outcome, "reason": approval.Reason}
 	case !approved && (approval.Outcome != protocol.Denied || kept.Form == asValue):
 		entry.Status = "cancelled"
 	case kept.Form == asBoolean:

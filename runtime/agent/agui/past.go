@@ -1,7 +1,6 @@
 package agui
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -12,58 +11,61 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 )
 
-// message is an AG-UI message of any role.
-type message struct {
-	ID             string     `json:"id"`
-	Role           string     `json:"role"`
-	Content        *string    `json:"content,omitempty"`
-	EncryptedValue string     `json:"encryptedValue,omitempty"`
-	ToolCalls      []toolCall `json:"toolCalls,omitempty"`
-	ToolCallID     string     `json:"toolCallId,omitempty"`
-	Error          string     `json:"error,omitempty"`
-}
-
-type toolCall struct {
-	ID             string   `json:"id"`
-	Type           string   `json:"type,omitempty"`
-	Function       function `json:"function,omitzero"`
-	EncryptedValue string   `json:"encryptedValue,omitempty"`
-}
-
-type function struct {
-	Name      string `json:"name"`
-	Arguments string `json:"arguments"`
-}
-
 // keptStep is the private data of a step that ended well.
 type keptStep struct {
 	// Transcript has the step's messages under the upstream's ids, by which an upstream
 	// with a memory knows them again. The log supplies arguments and results.
 	Transcript []message       `json:"transcript,omitempty"`
 	State      json.RawMessage `json:"aguiState,omitempty"`
+	// Thread is the number of the step's thread. Diverged says that this holds another conversation than the log.
+	Thread   int  `json:"thread,omitempty"`
+	Diverged bool `json:"diverged,omitempty"`
 }
 
-// keptCall is the private data of a call.
-type keptCall struct {
-	ID string `json:"toolCallId"`
+func keptOf(m runtime.Message) (kept keptStep, ok bool) {
+	err := json.Unmarshal(m.Private, &kept)
+	return kept, err == nil && kept.State != nil
 }
 
 // past is what a request says of the conversation so far.
 type past struct {
 	messages []message
+	tokens   int
 	state    json.RawMessage
 	resume   []resumeEntry
 	// prompt is the place of the last user message.
 	prompt int
-	// open holds the ids of this run's calls that wait for a result.
-	open map[string]bool
+	// stale says that the upstream's thread may hold another conversation than this one.
+	stale bool
+	// shortened says that a text was cut to fit, and retracted that the reply has taken back one of messages.
+	shortened, retracted bool
+
+	// transcripts has each step's, by the id of the step's last message.
+	transcripts map[string][]message
+	// unkept has the messages of this step's earlier requests, which were cut.
+	unkept []message
+	// customs are the current run's documents.
+	customs []protocol.Data
+	// sent holds the ids of the messages and of the finished calls, and open those of the calls that wait for a result.
+	sent, open map[string]bool
+	// interrupted has the calls of the message at which the upstream stopped to ask, with that message's id.
+	interrupted map[string]string
 }
 
-func loadPast(ctx context.Context, turn *runtime.Turn, budget int) (*past, error) {
-	p := &past{open: map[string]bool{}}
+// loadPast reads the conversation. repeated says that an earlier request of this step may have reached the upstream.
+func loadPast(ctx context.Context, turn *runtime.Turn, budget int, repeated bool) (*past, error) {
+	p := &past{transcripts: map[string][]message{}, sent: map[string]bool{}, open: map[string]bool{}, interrupted: map[string]string{}}
+	var newest []runtime.Exchange
+	lengths := map[string]int{}
 	runs, err := history.Load(func(yield func(runtime.Exchange, error) bool) {
 		for run, err := range turn.History(ctx) {
-			if !yield(p.takeState(run), err) {
+			if len(newest) < 2 {
+				newest = append(newest, run)
+			}
+			for _, m := range run.Messages {
+				lengths[m.ID] = len(m.Text)
+			}
+			if !yield(withoutRefused(p.takeKept(run)), err) {
 				return
 			}
 		}
@@ -71,126 +73,93 @@ func loadPast(ctx context.Context, turn *runtime.Turn, budget int) (*past, error
 	if err != nil {
 		return nil, err
 	}
-	if p.state == nil {
-		p.state = json.RawMessage("{}")
+	if len(newest) == 0 {
+		return nil, context.Canceled // The session was deleted.
 	}
-	p.resume = resumeEntries(runs)
+	current := newest[0]
+	_, p.unkept, _ = p.spell(current)
+	p.customs, p.tokens = current.Customs, runs.Tokens()
+	if i := slices.IndexFunc(p.customs, func(d protocol.Data) bool { return d.Name == stateEvent }); i >= 0 {
+		p.state = p.customs[i].Value // A request that was cut may have changed it.
+	}
+	if p.state == nil {
+		p.state = json.RawMessage(emptyDocument)
+	}
+	if !repeated {
+		p.resume = resumeEntries(current)
+	}
+	// LangGraph would take a prompt that is cut for an edit, and rewind to it.
+	p.shortened = slices.ContainsFunc(runs.Messages(), func(m runtime.Message) bool { return len(m.Text) != lengths[m.ID] })
+	p.stale = p.resume == nil && (repeated || p.shortened || !continues(newest, turn.ThreadNumber()))
 	for _, run := range slices.Backward(runs) {
 		p.addRun(run)
 	}
-	// A resume entry is its call's answer, and upstreams refuse a second one.
-	for _, entry := range p.resume {
-		for i, m := range slices.Backward(p.messages) {
-			if m.Role == "assistant" {
-				break
-			}
-			if m.Role == "tool" && m.ToolCallID == entry.callID {
-				p.messages = slices.Delete(p.messages, i, i+1)
-			}
-		}
-	}
-	for i, m := range p.messages {
-		if m.Role == "user" {
-			p.prompt = i
-		}
-	}
+	p.index()
 	return p, nil
 }
 
-// takeState notes the newest state, and gives the run without its copies of older ones.
-func (p *past) takeState(run runtime.Exchange) runtime.Exchange {
-	run.Messages = slices.Clone(run.Messages)
+// continues reports whether the last request on a thread ended well, and the conversation has only grown since.
+// newest has the current run, and the one before it if there is one.
+func continues(newest []runtime.Exchange, thread int) bool {
+	last, found := lastReply(newest[0])
+	if !found {
+		if newest[0].Replaces || len(newest) == 1 {
+			return !newest[0].Replaces
+		}
+		if newest[1].Outcome != protocol.Completed {
+			return false
+		}
+		last, _ = lastReply(newest[1])
+	}
+	kept, ok := keptOf(last)
+	return ok && kept.Thread == thread && !kept.Diverged
+}
+
+func lastReply(run runtime.Exchange) (runtime.Message, bool) {
+	for _, m := range slices.Backward(run.Messages) {
+		if !m.FromUser {
+			return m, true
+		}
+	}
+	return runtime.Message{}, false
+}
+
+// takeKept notes a run's transcripts and the newest state, and gives the run without its copies of older ones.
+func (p *past) takeKept(run runtime.Exchange) runtime.Exchange {
+	run.Messages, run.Customs = slices.Clone(run.Messages), nil
 	for i, m := range slices.Backward(run.Messages) {
-		var kept keptStep
 		run.Messages[i].Private = nil
-		if json.Unmarshal(m.Private, &kept) != nil || kept.State == nil {
-			continue // Another agent's, or that of a step that did not end well.
+		if kept, ok := keptOf(m); ok {
+			p.transcripts[m.ID] = kept.Transcript
+			if p.state == nil {
+				p.state = kept.State
+			}
 		}
-		if p.state == nil {
-			p.state = kept.State
-		}
-		run.Messages[i].Private = upstream.Marshal(kept.Transcript)
 	}
 	return run
 }
 
-// addRun spells a run: each step from its transcript if it has one, and else from the log alone.
-func (p *past) addRun(run runtime.Exchange) {
-	var spelled, step []message
-	calls := map[string][]runtime.Call{}
-	for _, m := range run.Messages {
-		if m.FromUser {
-			spelled, step = append(append(spelled, step...), message{ID: m.ID, Role: "user", Content: &m.Text}), nil
-			continue
-		}
-		own := message{ID: m.ID, Role: "assistant", Content: &m.Text}
-		for _, call := range m.Calls {
-			var kept keptCall
-			_ = json.Unmarshal(call.Private, &kept) // Another agent's call goes by the log's id.
-			id := cmp.Or(kept.ID, call.ID)
-			own.ToolCalls, calls[id] = append(own.ToolCalls, toolCall{ID: id}), append(calls[id], call)
-		}
-		step = append(step, own)
-		var transcript []message
-		if json.Unmarshal(m.Private, &transcript) == nil {
-			spelled, step = append(spelled, transcript...), nil
-		}
+// withoutRefused leaves out the prompts that the upstream answered with nothing but an error.
+func withoutRefused(run runtime.Exchange) runtime.Exchange {
+	for run.Code == upstream.CodeError && len(run.Messages) > 0 && !history.Answered(run.Messages[len(run.Messages)-1]) {
+		run.Messages = run.Messages[:len(run.Messages)-1]
 	}
-	spelled = append(spelled, step...)
+	return run
+}
 
-	results := map[string][]message{}
-	for _, m := range spelled {
+// index notes the ids of what is sent.
+func (p *past) index() {
+	for _, m := range p.messages {
+		p.sent[m.ID] = true
 		if m.Role == "tool" {
-			results[m.ToolCallID] = append(results[m.ToolCallID], m)
+			p.sent[m.ToolCallID] = !p.open[m.ToolCallID]
+		}
+		if m.Role == "assistant" && p.resume != nil && m.ToolCalls != nil {
+			clear(p.interrupted)
+			for _, c := range m.ToolCalls {
+				p.interrupted[c.ID] = m.ID
+			}
 		}
 	}
-	for _, m := range spelled {
-		switch m.Role {
-		case "assistant":
-			p.addAssistant(m, calls, results)
-		case "user", "reasoning":
-			p.messages = append(p.messages, m)
-		}
-	}
-}
-
-// addAssistant fills in a message's calls, and puts their results right after it.
-func (p *past) addAssistant(m message, calls map[string][]runtime.Call, results map[string][]message) {
-	var answers []message
-	named := m.ToolCalls
-	m.ToolCalls = nil
-	for _, named := range named {
-		call, logged := shift(calls, named.ID)
-		if !logged {
-			continue
-		}
-		named.Type, named.Function = "function", function{call.Name, string(call.Args)}
-		m.ToolCalls = append(m.ToolCalls, named)
-		if call.Status == "" {
-			p.open[named.ID] = true
-			continue
-		}
-		result, _ := shift(results, named.ID)
-		result.ID, result.Role, result.ToolCallID = cmp.Or(result.ID, call.ID+"-result"), "tool", named.ID
-		result.Content = new(history.Result(call))
-		if call.Status != protocol.Completed {
-			result.Error = call.Status
-		}
-		answers = append(answers, result)
-	}
-	if m.Content != nil && squeeze(*m.Content) == "" {
-		m.Content = nil
-	}
-	if m.Content != nil || m.ToolCalls != nil {
-		p.messages = append(append(p.messages, m), answers...)
-	}
-}
-
-// shift takes the first of a key's values. An upstream may use an id more than once.
-func shift[T any](queues map[string][]T, key string) (first T, ok bool) {
-	if len(queues[key]) == 0 {
-		return first, false
-	}
-	first, queues[key] = queues[key][0], queues[key][1:]
-	return first, true
+	delete(p.sent, "")
 }

@@ -2,156 +2,148 @@ package agui
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"strings"
 
-	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/google/uuid"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 	"github.com/tidwall/gjson"
 )
 
-// The names of the custom events that carry the upstream's documents.
-const (
-	stateEvent    = "agui.state"
-	activityEvent = "agui.activity"
-)
+// itemBytes is what a message, a call, a document or a sub-agent costs in memory beside its texts.
+const itemBytes = 256
 
-// reader maps the events of one upstream run to a turn.
+// reader maps the events of one request to a turn.
 type reader struct {
-	turn *runtime.Turn
-	past *past
-	// voices has the agent under "", and each sub-agent under its id.
-	voices map[string]*voice
+	ctx   context.Context
+	turn  *runtime.Turn
+	past  *past
+	runID string
+	// run is the stream's latest run.
+	run run
+	// count is the number of events so far, and held the bytes that are kept of them.
+	count, held int
+
+	// main is the agent's own voice. subagents has the others, by their ids.
+	main      *voice
+	subagents map[string]*voice
 	transcript
 	calls     []*call
 	callsByID map[string]*call
-	// chunked is the call that arrives in chunks. It ends at the first other event.
-	chunked    *call
-	state      *document
-	activities map[string]*document
-	// changed holds the documents that have changes to log.
-	changed  []*document
-	snapshot gjson.Result
+	documents *documents
+	snapshot  *snapshot
+	// failure is the first error of reading the log, and ends the request.
+	failure error
 }
 
-func newReader(turn *runtime.Turn, past *past) *reader {
-	return &reader{
-		turn: turn, past: past, voices: map[string]*voice{"": {Speaker: &turn.Speaker}},
-		transcript: transcript{byID: map[string]*entry{}}, callsByID: map[string]*call{}, activities: map[string]*document{},
-		state: &document{value: past.state, log: func(value json.RawMessage) { turn.Custom(stateEvent, value) }},
+func newReader(ctx context.Context, turn *runtime.Turn, past *past) *reader {
+	r := &reader{
+		ctx: ctx, turn: turn, past: past, runID: uuid.NewString(),
+		main: &voice{Speaker: &turn.Speaker}, subagents: map[string]*voice{},
+		transcript: transcript{byID: map[string]*entry{}}, callsByID: map[string]*call{}, documents: newDocuments(turn, past),
 	}
+	for _, m := range past.messages[past.prompt:] {
+		if m.Role == "assistant" && m.Content != nil {
+			r.earlier = append(r.earlier, m)
+		}
+	}
+	return r
 }
 
 func (r *reader) read(event gjson.Result) (upstream.StreamState, error) {
-	kind := event.Get("type").Str
-	if kind == "RAW" {
-		return upstream.Progress, nil
+	kind, state := event.Get("type").Str, upstream.Progress
+	switch {
+	case kind == "RUN_STARTED":
+		r.startRun(event)
+	case kind == "RUN_FINISHED" || kind == "RUN_ERROR":
+		state = r.endRun(kind, event)
+	case r.run.ending.Exists():
+		state = upstream.KeepAlive
+	case kind == "RAW":
+	case r.mayBeReplay(kind, event):
+		r.run.deferred, r.held = append(r.run.deferred, event), r.held+len(event.Raw)
+	case kind == "" && event.Get("error").Type != gjson.Null:
+		r.run.ending, r.run.failed, state = event.Get("error"), true, upstream.Done
+	default:
+		state = r.apply(kind, event)
 	}
-	if r.chunked != nil && kind != "TOOL_CALL_CHUNK" {
-		r.endChunked()
+	if r.held+int(r.documents.size.Load()) > upstream.MaxBytes {
+		return state, &runtime.RunError{Code: "output_limit", Message: upstream.TooLarge("one reply").Message}
 	}
-	v := cmp.Or(r.voices[event.Get("subagentRunId").Str], r.voices[""])
+	return state, r.failure
+}
+
+// apply takes an event inside a run.
+func (r *reader) apply(kind string, event gjson.Result) upstream.StreamState {
+	r.count++
+	subagentID := event.Get("subagentRunId").Str
 	switch family, _, _ := strings.Cut(kind, "_"); family {
 	case "TEXT":
-		r.text(v, kind, event)
+		r.text(r.voice(subagentID), kind, event)
 	case "REASONING", "THINKING":
-		r.reasoning(v, kind, event)
+		r.reasoning(r.voice(subagentID), kind, event)
 	case "TOOL":
-		r.tool(v, kind, event)
+		r.tool(r.voice(subagentID), kind, event)
 	case "STATE", "ACTIVITY":
-		r.document(kind, event)
+		r.documents.change(kind, event)
 	case "SUBAGENT":
-		r.subagent(v, kind, event)
+		r.subagent(subagentID, kind, event)
 	case "MESSAGES":
-		r.snapshot = event.Get("messages")
+		r.takeSnapshot(event.Get("messages"))
 	case "CUSTOM":
-		v.Custom(cmp.Or(event.Get("name").Str, "unnamed"), json.RawMessage(cmp.Or(event.Get("value").Raw, "null")))
-	case "RUN":
-		if kind == "RUN_FINISHED" || kind == "RUN_ERROR" {
-			return upstream.Done, r.finish(kind, event)
+		name := cmp.Or(event.Get("name").Str, "unnamed")
+		if name == langGraphInterruptEvent {
+			r.run.announced, r.held = append(r.run.announced, event), r.held+len(event.Raw)
 		}
+		cmp.Or(r.subagents[subagentID], r.main).Custom(name, json.RawMessage(cmp.Or(event.Get("value").Raw, "null")))
 	case "STEP":
 	default:
-		if event.Get("error").Type != gjson.Null {
-			return 0, upstream.Reported(event)
+		return upstream.KeepAlive
+	}
+	return upstream.Progress
+}
+
+// voice gives the agent's for "", and else a sub-agent's, which need not have been announced.
+func (r *reader) voice(subagentID string) *voice {
+	if subagentID == "" {
+		return r.main
+	}
+	return r.startSubagent(subagentID, "")
+}
+
+func (r *reader) startSubagent(id, name string) *voice {
+	if r.subagents[id] == nil {
+		sub := r.turn.Subagent(cmp.Or(name, "subagent"))
+		r.subagents[id], r.held = &voice{Speaker: &sub.Speaker, sub: sub}, r.held+itemBytes+len(id)
+	}
+	return r.subagents[id]
+}
+
+func (r *reader) subagent(id, kind string, event gjson.Result) {
+	switch v := r.subagents[id]; {
+	case kind == "SUBAGENT_STARTED" && id != "":
+		r.startSubagent(id, event.Get("name").Str)
+	case kind == "SUBAGENT_FINISHED" && v != nil:
+		v.end(nil)
+		delete(r.subagents, id)
+	case kind == "SUBAGENT_ERROR" && v != nil:
+		v.end(errors.New(event.Get("message").Str))
+		delete(r.subagents, id)
+	}
+}
+
+// continuing gives the voice that a chunk without an id belongs to: the one it names,
+// or else the agent's if it has something of that kind open, or else a sub-agent's that has.
+func (r *reader) continuing(named *voice, open func(*voice) bool) *voice {
+	if named == r.main && !open(named) {
+		for _, v := range r.subagents {
+			if open(v) {
+				return v
+			}
 		}
-		return upstream.KeepAlive, nil
 	}
-	r.changed = slices.DeleteFunc(r.changed, func(d *document) bool {
-		if d.due() {
-			d.flush()
-		}
-		return !d.changed
-	})
-	return upstream.Progress, nil
-}
-
-func (r *reader) document(kind string, event gjson.Result) {
-	d := r.state
-	if id, activityType := event.Get("messageId").Str, event.Get("activityType").Str; strings.HasPrefix(kind, "ACTIVITY") {
-		if d = r.activities[id]; d == nil {
-			d = &document{value: json.RawMessage("{}"), log: func(value json.RawMessage) {
-				r.turn.Custom(activityEvent, map[string]any{"id": id, "type": activityType, "content": value})
-			}}
-			r.activities[id] = d
-		} else if event.Get("replace").Type == gjson.False {
-			return
-		}
-	}
-	listed := d.changed
-	d.set(cmp.Or(event.Get("snapshot").Raw, event.Get("content").Raw))
-	if strings.HasSuffix(kind, "_DELTA") {
-		d.patch(cmp.Or(event.Get("delta").Raw, event.Get("patch").Raw))
-	}
-	if !listed {
-		r.changed = append(r.changed, d)
-	}
-}
-
-func (r *reader) subagent(v *voice, kind string, event gjson.Result) {
-	id := event.Get("subagentRunId").Str
-	switch {
-	case kind == "SUBAGENT_STARTED" && v.sub == nil && id != "":
-		sub := r.turn.Subagent(cmp.Or(event.Get("name").Str, "subagent"))
-		r.voices[id] = &voice{Speaker: &sub.Speaker, sub: sub}
-	case kind == "SUBAGENT_FINISHED" && v.sub != nil:
-		v.sub.End(nil)
-		delete(r.voices, id)
-	case kind == "SUBAGENT_ERROR" && v.sub != nil:
-		v.sub.End(errors.New(event.Get("message").Str))
-		delete(r.voices, id)
-	}
-}
-
-// flush logs what was held back, when the stream is over.
-func (r *reader) flush() {
-	r.endChunked()
-	for _, d := range r.changed {
-		d.flush()
-	}
-}
-
-func (r *reader) finish(kind string, event gjson.Result) error {
-	r.flush()
-	for _, usage := range event.Get("usage").Array() {
-		r.turn.Usage(protocol.Usage{
-			Model: cmp.Or(usage.Get("model").Str, "unknown"), InputTokens: usage.Get("inputTokens").Int(), OutputTokens: usage.Get("outputTokens").Int(),
-		})
-	}
-	if kind == "RUN_ERROR" {
-		return &upstream.Fault{Code: upstream.CodeError, Message: "The upstream reported an error: " + event.Get("message").Str}
-	}
-	if event.Get("outcome.type").Str == "cancelled" {
-		return upstream.Incomplete("the upstream cancelled its run")
-	}
-	r.addSnapshot()
-	r.settleCalls()
-	for _, interrupt := range event.Get("outcome.interrupts").Array() {
-		r.turn.Ask(question(interrupt))
-	}
-	r.turn.Keep(upstream.Marshal(keptStep{Transcript: r.messages(), State: r.state.value}))
-	return nil
+	return named
 }

@@ -1,6 +1,7 @@
 package agui
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -9,116 +10,262 @@ import (
 	"github.com/tidwall/gjson"
 )
 
-// addSnapshot logs what the last messages snapshot has, and the stream had not.
-// Upstreams give a snapshot's messages ids of their own, so content counts as well.
-func (r *reader) addSnapshot() {
-	v := r.voices[""]
-	known := r.known()
-	// results maps the snapshot's id of a call to the one that it was logged under.
-	results := map[string]string{}
-	for _, m := range r.sinceLastPrompt() {
-		id, content := m.Get("id").Str, m.Get("content")
-		if m.Get("subagentRunId").Str != "" {
-			continue
+// snapshot is the upstream's statement of the whole conversation. Its corrections are made at once.
+// What it omits or adds counts when the stream is over, since one in mid-run may lag behind the stream.
+type snapshot struct {
+	// at is the number of its event.
+	at   int
+	byID map[string]gjson.Result
+	// answer has its messages that answer the prompt, but for those of sub-agents.
+	answer []gjson.Result
+}
+
+func (r *reader) takeSnapshot(list gjson.Result) {
+	if !list.IsArray() {
+		return
+	}
+	s := &snapshot{at: r.count, byID: map[string]gjson.Result{}}
+	messages := list.Array()
+	for _, m := range messages {
+		s.byID[m.Get("id").Str] = m
+	}
+	s.answer = slices.DeleteFunc(r.past.afterPrompt(messages), func(m gjson.Result) bool {
+		e := r.byID["assistant "+m.Get("id").Str]
+		return m.Get("subagentRunId").Str != "" || e != nil && e.voice != r.main
+	})
+	r.snapshot = s
+	r.correct()
+}
+
+// afterPrompt gives the messages that answer the prompt. A list that ends in an older prompt has none.
+func (p *past) afterPrompt(messages []gjson.Result) []gjson.Result {
+	prompt, prompts := p.messages[p.prompt], map[string]bool{}
+	for _, m := range p.messages {
+		prompts[*cmp.Or(m.Content, new(""))] = m.Role == "user"
+	}
+	start := 0
+	for i, m := range slices.Backward(messages) {
+		switch id, text := m.Get("id").Str, m.Get("content").Str; {
+		case m.Get("role").Str != "user":
+		case id == prompt.ID || !p.sent[id] && text == *prompt.Content:
+			return messages[i+1:]
+		case start == 0 && (p.sent[id] || prompts[text]):
+			return nil
+		case start == 0:
+			start = i + 1 // The upstream's own, or its rewording of the prompt.
 		}
-		switch m.Get("role").Str {
-		case "assistant":
-			text := squeeze(content.Str)
-			if e := known.streamed[text]; e != nil && id != "" {
-				e.ID = id // The upstream remembers the message by this id.
+	}
+	return messages[start:]
+}
+
+// restated gives the snapshot's text of a reply, if that is another.
+func (s *snapshot) restated(id, text string) (content gjson.Result, differs bool) {
+	m, found := s.byID[id]
+	content = m.Get("content")
+	return content, found && m.Get("role").Str == "assistant" && squeeze(content.Str) != squeeze(text)
+}
+
+// correct replaces the replies that the snapshot has under the same id with another text.
+// Those after the first are shown again too, to keep the order.
+func (r *reader) correct() {
+	var again []*entry
+	for _, e := range r.entries {
+		content, differs := r.snapshot.restated(e.ID, e.text.String())
+		if e.Role == "assistant" && (differs || again != nil) {
+			again = append(again, e)
+			if differs {
+				e.text = new(upstream.Buffer)
+				r.held += len(e.text.Add(content))
 			}
-			if !known.ids[id] && !known.takeText(text) {
-				r.say(v, r.entry(v, "assistant", id), content)
-			}
-			for _, c := range m.Get("toolCalls").Array() {
-				callID, name, args := c.Get("id").Str, c.Get("function.name").Str, c.Get("function.arguments")
-				if results[callID] = known.takeCall(callID, name, args.String()); results[callID] == "" {
-					results[callID] = callID
-					r.startCall(v, callID, name, id).args.Add(args)
-				}
-			}
-		case "tool":
-			if callID := results[m.Get("toolCallId").Str]; callID != "" {
-				r.result(v, callID, id, content)
-			}
+		}
+	}
+	r.takeBack(again...)
+	for _, e := range again {
+		if e.text.String() != "" {
+			r.main.enqueue(e)
+		}
+	}
+	for _, m := range slices.Clone(r.earlier) {
+		if content, differs := r.snapshot.restated(m.ID, *m.Content); differs && r.byID["assistant "+m.ID] == nil {
+			r.takeBackEarlier(m)
+			r.say(r.entry(r.main, "assistant", m.ID), content)
 		}
 	}
 }
 
-// sinceLastPrompt gives the snapshot's messages that answer the prompt. A snapshot
-// that ends in an older prompt has none.
-func (r *reader) sinceLastPrompt() []gjson.Result {
-	messages := r.snapshot.Array()
-	prompt := r.past.messages[r.past.prompt]
-	for i, m := range slices.Backward(messages) {
-		if m.Get("role").Str != "user" || m.Get("id").Str != prompt.ID && !r.sentPrompt(m) {
-			continue
-		}
-		if m.Get("id").Str == prompt.ID || m.Get("content").Str == *prompt.Content {
-			return messages[i+1:]
-		}
+// reply is a text that users have seen: an entry, or else one of an earlier request.
+type reply struct {
+	entry   *entry
+	earlier message
+	text    string
+}
+
+// dropOmitted takes back the replies that the snapshot lacks, and gives the places in its answer of those
+// that users have not seen. Upstreams give a snapshot's messages ids of their own, so text counts as well.
+func (r *reader) dropOmitted() (unseen map[int]bool) {
+	if r.snapshot == nil {
 		return nil
 	}
-	return messages
+	seen, unseen := r.unmatched()
+	_, whole := r.snapshot.byID[r.past.messages[r.past.prompt].ID]
+	var omitted []*entry
+	for _, s := range seen {
+		switch {
+		case s.entry != nil && s.entry.changed < r.snapshot.at:
+			omitted, s.entry.text = append(omitted, s.entry), new(upstream.Buffer)
+		case s.entry == nil && whole:
+			r.takeBackEarlier(s.earlier)
+		}
+	}
+	r.takeBack(omitted...)
+	return unseen
 }
 
-func (r *reader) sentPrompt(m gjson.Result) bool {
-	text := m.Get("content").Str
-	return slices.ContainsFunc(r.past.messages, func(sent message) bool { return sent.Role == "user" && *sent.Content == text })
-}
-
-// known is what users have seen of the answer to the last prompt.
-type known struct {
-	ids      map[string]bool
-	streamed map[string]*entry
-	// text is all of the answer that no message of the snapshot has matched yet, without its spaces.
-	text  string
-	calls []toolCall
-}
-
-func (r *reader) known() *known {
-	k := &known{ids: map[string]bool{}, streamed: map[string]*entry{}}
-	var text strings.Builder
-	for i, m := range r.past.messages {
-		k.ids[m.ID] = true
-		if i > r.past.prompt && m.Role == "assistant" {
-			k.calls = append(k.calls, m.ToolCalls...)
-			if m.Content != nil {
-				text.WriteString(squeeze(*m.Content))
-			}
+// unmatched pairs the replies that users have seen with the snapshot's, and gives the rest of each.
+func (r *reader) unmatched() (seen []reply, unseen map[int]bool) {
+	for _, m := range r.earlier {
+		if _, found := r.snapshot.byID[m.ID]; !found {
+			seen = append(seen, reply{earlier: m, text: squeeze(*m.Content)})
 		}
 	}
 	for _, e := range r.entries {
-		if said := squeeze(e.text.String()); e.Role == "assistant" && said != "" {
-			k.ids[e.ID], k.streamed[said] = true, e
-			text.WriteString(said)
+		if _, found := r.snapshot.byID[e.ID]; !found && e.Role == "assistant" && squeeze(e.text.String()) != "" {
+			seen = append(seen, reply{entry: e, text: squeeze(e.text.String())})
 		}
 	}
-	for _, c := range r.calls {
-		k.calls = append(k.calls, toolCall{ID: c.id, Function: function{c.name, c.args.String()}})
+	byText := map[string][]int{}
+	for i, s := range seen {
+		byText[s.text] = append(byText[s.text], i)
 	}
-	k.text = text.String()
-	return k
+	var places []int
+	var texts []string
+	for place, m := range r.snapshot.answer {
+		id, text := m.Get("id").Str, squeeze(m.Get("content").Str)
+		if m.Get("role").Str != "assistant" || text == "" || r.past.sent[id] || r.byID["assistant "+id] != nil {
+			continue
+		}
+		if i, found := shift(byText, text); !found {
+			places, texts = append(places, place), append(texts, text)
+		} else if seen[i].text = ""; seen[i].entry != nil {
+			seen[i].entry.adopt(id)
+		}
+	}
+	seen = slices.DeleteFunc(seen, func(s reply) bool { return s.text == "" })
+	i, j := regrouped(seen, texts)
+	unseen = map[int]bool{}
+	for _, place := range places[j:] {
+		unseen[place] = true
+	}
+	return seen[i:], unseen
 }
 
-func (k *known) takeText(text string) (seen bool) {
-	before, after, seen := strings.Cut(k.text, text)
-	k.text = before + after
-	return seen
+// regrouped gives the longest starts of the two lists that are the same text, however it is divided.
+func regrouped(seen []reply, texts []string) (i, j int) {
+	var a, b string
+	for n, m := 0, 0; ; {
+		switch {
+		case a == "" && n < len(seen):
+			a, n = seen[n].text, n+1
+		case b == "" && m < len(texts):
+			b, m = texts[m], m+1
+		default:
+			common := min(len(a), len(b))
+			if common == 0 || a[:common] != b[:common] {
+				return i, j
+			}
+			if a, b = a[common:], b[common:]; a == "" && b == "" {
+				i, j = n, m
+			}
+		}
+	}
 }
 
-// takeCall gives the id under which a call was seen, or "".
-func (k *known) takeCall(id, name, args string) string {
-	i := slices.IndexFunc(k.calls, func(c toolCall) bool { return c.ID == id })
+// adopt gives a message the id by which the upstream remembers it.
+func (e *entry) adopt(id string) { e.ID = cmp.Or(id, e.ID) }
+
+// addFromSnapshot logs the unseen replies, and the calls and results that were not streamed.
+func (r *reader) addFromSnapshot(unseen map[int]bool) {
+	if r.snapshot == nil {
+		return
+	}
+	known := r.knownCalls()
+	parents, results := map[string]*entry{}, map[string]*entry{}
+	for _, e := range r.entries {
+		results[e.ToolCallID] = e
+		for _, c := range e.calls {
+			parents[c.id] = e
+		}
+	}
+	// loggedAs maps the snapshot's id of a call to the one that it was logged under.
+	loggedAs := map[string]string{}
+	for place, m := range r.snapshot.answer {
+		id, content := m.Get("id").Str, m.Get("content")
+		if unseen[place] {
+			r.say(r.entry(r.main, "assistant", id), content)
+		}
+		for _, c := range m.Get("toolCalls").Array() {
+			callID, name, args := c.Get("id").Str, c.Get("function.name").Str, c.Get("function.arguments")
+			if loggedAs[callID] = known.take(callID, name, args.String()); loggedAs[callID] == "" {
+				loggedAs[callID] = callID
+				r.addArgs(r.startCall(r.main, callID, name, id), args)
+			} else if parent := parents[callID]; parent != nil && !unseen[place] && r.byID["assistant "+id] == nil && !r.past.sent[id] {
+				parent.adopt(id)
+				r.byID["assistant "+id] = parent
+			}
+		}
+		if callID := loggedAs[m.Get("toolCallId").Str]; callID != "" {
+			r.result(r.main, callID, id, content)
+			if e := results[callID]; e != nil {
+				e.adopt(id)
+			}
+		}
+	}
+}
+
+// diverged reports whether the upstream's memory differs from what the next request would send. It
+// can tell only from a snapshot that uses our ids. LangGraph would add what it lacks at the wrong place.
+func (r *reader) diverged() bool {
+	if r.snapshot == nil {
+		return false
+	}
+	if _, ours := r.snapshot.byID[r.past.messages[r.past.prompt].ID]; !ours {
+		return r.past.retracted
+	}
+	differs := func(m message) bool {
+		theirs, found := r.snapshot.byID[m.ID]
+		return m.Role != "reasoning" && m.Role != "other" && (!found || m.Role == "user" && theirs.Get("content").Str != *m.Content)
+	}
+	return r.past.retracted || slices.ContainsFunc(r.past.messages, differs) || slices.ContainsFunc(r.entries, func(e *entry) bool {
+		sent := e.Role == "tool" || e.calls != nil || e.text.String() != ""
+		return sent && e.changed < r.snapshot.at && differs(e.message)
+	})
+}
+
+// knownCalls are the calls that answer the prompt so far, and that no call of the snapshot has matched yet.
+type knownCalls []toolCall
+
+func (r *reader) knownCalls() (known knownCalls) {
+	for _, m := range r.past.messages[r.past.prompt:] {
+		known = append(known, m.ToolCalls...)
+	}
+	for _, c := range r.calls {
+		known = append(known, toolCall{ID: c.id, Function: function{c.name, c.args.String()}})
+	}
+	return known
+}
+
+// take gives the id under which a call was seen, or "".
+func (k *knownCalls) take(id, name, args string) string {
+	i := slices.IndexFunc(*k, func(c toolCall) bool { return c.ID == id })
 	if i < 0 {
 		args = canonical(args)
-		i = slices.IndexFunc(k.calls, func(c toolCall) bool { return c.Function.Name == name && canonical(c.Function.Arguments) == args })
+		i = slices.IndexFunc(*k, func(c toolCall) bool { return c.Function.Name == name && canonical(c.Function.Arguments) == args })
 	}
 	if i < 0 {
 		return ""
 	}
-	id = k.calls[i].ID
-	k.calls = slices.Delete(k.calls, i, i+1)
+	id = (*k)[i].ID
+	*k = slices.Delete(*k, i, i+1)
 	return id
 }
 
