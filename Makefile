@@ -9,8 +9,10 @@ MODULES   := clientjs/node_modules/.package-lock.json
 RACE_E2E  := Flap|Readers|Resume|Socket|SIGTERM|Silent|Postgres|Stalled|Limit
 # The last commit that wrote format 1. The tests of the upgrade run its binary.
 FORMAT1   := ac8e117
+# Python's frameworks and linters, about 400 MB.
+VENV      := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/holdfast-agents
 
-.PHONY: build test test-quick test-long test-live test-install lint bench client dist tools clean
+.PHONY: build test test-quick test-long test-agents test-live test-install lint lint-python bench client dist tools venv clean
 
 build:
 	$(GO_BUILD) -o bin/holdfast ./cmd/holdfast
@@ -34,6 +36,10 @@ test-long: build
 	go test -count=1 -parallel=2 -run 'AGreedyUser' ./cmd/e2e
 	go test -count=1 -run 'BoundedMemory' ./runtime/agent/mcp
 
+# Pydantic AI and LangGraph behind the binary. HOLDFAST_TEST_LONG=1 tries 100 moments of each fault.
+test-agents: venv build
+	HOLDFAST_TEST_PYTHON=$(VENV)/bin/python CGO_ENABLED=0 go test -tags agents -count=1 -timeout=30m -run '^TestPython' ./cmd/e2e
+
 # A real model and a real Python agent. The first run downloads about 1 GB.
 test-live: build
 	cmd/e2e/live/run.sh
@@ -44,10 +50,14 @@ test-install: dist
 	cd clientjs && npm run test:pack
 
 lint: bin/golangci-lint $(MODULES)
-	bin/golangci-lint run --build-tags live,install ./...
+	bin/golangci-lint run --build-tags agents,live,install ./...
 	cd cmd/bench && ../../bin/golangci-lint run ./... && CGO_ENABLED=0 go test ./...
 	go mod tidy -diff
 	cd clientjs && npm run build:lib && npm run lint && npm run check:console
+
+lint-python: venv
+	$(VENV)/bin/ruff check --no-cache cmd && $(VENV)/bin/ruff format --no-cache --check cmd
+	set -e; for example in cmd/examples/*/agent.py; do $(VENV)/bin/mypy --strict --cache-dir $(VENV)/mypy $$example; done
 
 bench: build
 	$(GO_BUILD) -C cmd/bench -o ../../bin/bench .
@@ -67,6 +77,10 @@ dist: client
 
 tools:
 	@.ci/check-tools
+
+venv:
+	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement cmd/e2e/agents/requirements.txt
 
 $(MODULES): clientjs/package-lock.json
 	cd clientjs && npm ci --no-audit --no-fund --loglevel=error

@@ -21,6 +21,10 @@ import (
 // sideBySide is how many runs one fault hits, each at a moment of its own.
 const sideBySide = 20
 
+// longestHold is how long a stream may have been held and still flow on. A claim that
+// waits much longer for its call is refused, and an agent may then rightly fail its run.
+const longestHold = 4 * time.Second
+
 // faults puts runs through each kind of fault: at 4 moments, or at 100 with HOLDFAST_TEST_LONG=1.
 func (r *rig) faults(t *testing.T) {
 	seed, err := strconv.ParseUint(os.Getenv("HOLDFAST_TEST_SEED"), 10, 64)
@@ -60,7 +64,7 @@ func (r *rig) faults(t *testing.T) {
 		for batch := range slices.Chunk(moments, sideBySide) {
 			chats, held := r.reach(t, server, fmt.Sprint(fault.name, "-", len(logged)), batch)
 			for _, m := range held {
-				if fault.strike != nil && random.IntN(4) == 0 {
+				if fault.strike != nil && random.IntN(4) == 0 && time.Since(m.since) < longestHold {
 					m.next <- flow
 				} else {
 					m.next <- fault.held

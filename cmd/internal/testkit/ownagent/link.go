@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tidwall/gjson"
 )
@@ -22,6 +23,8 @@ type moment struct {
 	// reached is closed when a stream waits there. It then takes one order from next.
 	reached chan struct{}
 	next    chan order
+	// since is when it was reached.
+	since time.Time
 }
 
 type order int
@@ -121,6 +124,7 @@ func (l *link) wait(ctx context.Context, prompt string) order {
 	if m == nil {
 		return flow
 	}
+	m.since = time.Now()
 	close(m.reached)
 	select {
 	case next := <-m.next:
