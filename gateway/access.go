@@ -21,8 +21,23 @@ type Principal struct {
 	// Sessions, unless nil, holds the only session ids that the user may touch.
 	Sessions []string
 	ReadOnly bool
+	// Admin lets the user act in any space, and use the admin routes. It excludes Sessions and ReadOnly.
+	Admin bool
 	// Expires ends the user's streams, but not their runs. The zero time never comes.
 	Expires time.Time
+
+	// named says that Space came from ?space=, and visiting that it is not the token's own.
+	named, visiting bool
+}
+
+func (p *Principal) access() string {
+	switch {
+	case p.Admin:
+		return "admin"
+	case p.ReadOnly:
+		return "read"
+	}
+	return "write"
 }
 
 // Credentials are what a client showed.
@@ -42,8 +57,18 @@ type Authenticator func(ctx context.Context, c Credentials) (*Principal, error)
 // nameBytes bounds a sub and a space, which go into keys and into events.
 const nameBytes = 512
 
-// identify gives the user behind a request, or nil if it names none.
-func (g *Gateway) identify(r *http.Request) (*Principal, *protocol.Error) {
+// identify gives the user behind a request, or nil if it names none, and the space that it names.
+func (g *Gateway) identify(r *http.Request) (who *Principal, space string, err *protocol.Error) {
+	if space, err = namedSpace(r); err == nil {
+		who, err = g.userOf(r)
+	}
+	if err == nil {
+		who, err = g.enter(who, space)
+	}
+	return who, space, err
+}
+
+func (g *Gateway) userOf(r *http.Request) (*Principal, *protocol.Error) {
 	if g.cfg.Auth == nil {
 		return g.implicit, nil
 	}
@@ -67,6 +92,9 @@ func (g *Gateway) verify(ctx context.Context, c Credentials) (*Principal, *proto
 	if who.Sub == "" || len(who.Sub) > nameBytes || len(who.Space) > nameBytes {
 		return nil, protocol.Errorf(protocol.Unauthorized, "sub is required, and sub and space hold at most %d bytes each", nameBytes)
 	}
+	if who.Admin && (who.Sessions != nil || who.ReadOnly) {
+		return nil, protocol.Errorf(protocol.Unauthorized, "an admin's token cannot be limited to some sessions, or to reading")
+	}
 	if who.Space == "" {
 		who.Space = "user:" + who.Sub
 	}
@@ -89,6 +117,7 @@ type need int
 const (
 	read need = iota
 	write
+	admin
 )
 
 // authorize is the one place that decides access, for each frame and each route.
@@ -102,6 +131,8 @@ func (g *Gateway) authorize(who *Principal, n need, sessionID string) (runtime.K
 		err = errExpired
 	case sessionID != "" && !who.allows(sessionID):
 		err = errNotAllowed(sessionID)
+	case n == admin && !who.Admin:
+		err = protocol.Errorf(protocol.Forbidden, "this needs an admin's token")
 	case n == write && who.ReadOnly:
 		err = protocol.Errorf(protocol.Forbidden, "the token is read-only")
 	default:

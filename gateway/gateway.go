@@ -90,7 +90,7 @@ func New(cfg Config) (*Gateway, error) {
 	g.readers.Run, g.writers.Run = (*socket).read, (*socket).writePass
 	g.tasks.Run = func(task func()) { task() }
 	if cfg.Auth == nil {
-		g.implicit = &Principal{Sub: "local", Space: "local"}
+		g.implicit = &Principal{Sub: "local", Space: "local", Admin: true}
 		g.rt.Exempt(g.implicit.Sub)
 	}
 	g.implicitHello = g.encodeHello(g.implicit)
@@ -173,7 +173,7 @@ func (g *Gateway) encodeHello(who *Principal) json.RawMessage {
 		HeartbeatMs: g.cfg.Heartbeat.Milliseconds(), Limits: g.rt.Limits(),
 	}
 	if who != nil {
-		hello.Auth, hello.Sub, hello.Space = "accepted", who.Sub, who.Space
+		hello.Auth, hello.Sub, hello.Space, hello.Access = "accepted", who.Sub, who.Space, who.access()
 	}
 	if g.cfg.Auth == nil {
 		hello.Auth = "none"

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
+	"net/url"
 	"time"
 
 	"github.com/gorilla/mux"
@@ -17,7 +19,7 @@ type route func(w http.ResponseWriter, r *http.Request, who *Principal) *protoco
 
 func (g *Gateway) api(serve route) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		who, err := g.identify(r)
+		who, _, err := g.identify(r)
 		if err == nil && who == nil {
 			err = errAnonymous // before any of the body is read
 		}
@@ -29,7 +31,10 @@ func (g *Gateway) api(serve route) http.Handler {
 		}
 		if err == nil {
 			defer func() { _ = g.quotas.request(who, -1) }() // only a rise is refused
-			err = serve(w, r, who)
+			if who.visiting {
+				g.logVisit(who, fmt.Sprintf("%s %.300s", r.Method, r.URL.Path), mux.Vars(r)["id"])
+			}
+			err = serve(w, withoutSpace(r, who), who)
 		}
 		if err != nil {
 			g.writeError(w, err)
@@ -40,7 +45,7 @@ func (g *Gateway) api(serve route) http.Handler {
 var errVersion = protocol.Errorf(protocol.UnsupportedVersion, "this server speaks only %s", protocol.Subprotocol)
 
 func (g *Gateway) serveHello(w http.ResponseWriter, r *http.Request) {
-	if who, err := g.identify(r); err != nil {
+	if who, _, err := g.identify(r); err != nil {
 		g.writeError(w, err)
 	} else {
 		writeJSON(w, http.StatusOK, g.hello(who))
@@ -108,6 +113,15 @@ func (g *Gateway) readBody(w http.ResponseWriter, r *http.Request, who *Principa
 		return protocol.Members{}, nil
 	}
 	return protocol.Split(body)
+}
+
+// parseQuery refuses what [url.URL.Query] would drop, since a request without its space or its filter means something else.
+func parseQuery(r *http.Request) (url.Values, *protocol.Error) {
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return nil, protocol.Errorf(protocol.BadFrame, "the query is not percent-encoded: %v", err)
+	}
+	return query, nil
 }
 
 // queryMembers reads a query as a frame's fields. An empty value counts as absent.

@@ -11,7 +11,8 @@ import (
 )
 
 // Limits bound what clients can take of one instance. A zero field takes its value from
-// [DefaultLimits]. Those for each user do not apply to the one user of a gateway with no Auth.
+// [DefaultLimits]. Those for each user do not apply to the one user of a gateway with no Auth,
+// and the two rates do not apply to an admin.
 type Limits struct {
 	// Sockets bounds WebSockets and SSE streams together.
 	Sockets int
@@ -187,7 +188,7 @@ func (q *quotas) request(who *Principal, change int) *protocol.Error {
 
 // spend counts one command.
 func (q *quotas) spend(who *Principal) *protocol.Error {
-	if !q.perUser {
+	if !q.perUser || who.Admin {
 		return nil
 	}
 	q.mu.Lock()
@@ -201,7 +202,7 @@ func (q *quotas) spend(who *Principal) *protocol.Error {
 // readLimiter gives the limiter of a user who has a socket or a request open, or a new one for an anonymous socket.
 func (q *quotas) readLimiter(who *Principal) *readLimiter {
 	switch {
-	case !q.perUser:
+	case !q.perUser || who != nil && who.Admin:
 		return nil
 	case who == nil:
 		return newAnonymousReadLimiter()

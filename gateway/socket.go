@@ -20,6 +20,8 @@ type socket struct {
 	g     *Gateway
 	conn  wire.Conn
 	trace string
+	// space is the one that the handshake named, if any. Each token of the socket must allow it.
+	space string
 	// readLimiter is that of the socket's user, or its own while it is anonymous.
 	readLimiter atomic.Pointer[readLimiter]
 
@@ -79,7 +81,7 @@ type subscription struct {
 }
 
 func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
-	who, refused := g.identify(r)
+	who, space, refused := g.identify(r)
 	if refused == nil {
 		refused = g.quotas.open(who)
 	}
@@ -91,7 +93,7 @@ func (g *Gateway) serveSocket(w http.ResponseWriter, r *http.Request) {
 	// So one that offers only others gets the first of them, and then the error.
 	offered := strings.Fields(strings.ReplaceAll(strings.Join(r.Header["Sec-Websocket-Protocol"], " "), ",", " "))
 	speaks := len(offered) == 0 || slices.Contains(offered, protocol.Subprotocol)
-	s := &socket{g: g, who: who, trace: strings.Clone(traceparent(r))}
+	s := &socket{g: g, who: who, space: space, trace: strings.Clone(traceparent(r))}
 	s.room.L = &s.mu
 	if err := s.conn.Accept(w, r, append([]string{protocol.Subprotocol}, offered...), s.throttle); err != nil {
 		g.quotas.close(who)

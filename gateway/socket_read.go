@@ -77,6 +77,7 @@ func (s *socket) take(data []byte, isText bool) bool {
 	case frame.Type == protocol.Leave:
 		s.answer(r, protocol.Answer{Type: "ack"})
 	default:
+		s.g.logVisit(who, frame.Type, frame.SessionID)
 		s.submit(r, &request{who: who, frame: &frame, trace: s.trace})
 	}
 	return open
@@ -109,8 +110,14 @@ func (s *socket) authenticate(r *reply, current *Principal, token string) bool {
 	if s.g.cfg.Auth != nil {
 		who, err = s.g.verify(s.g.ctx, Credentials{Token: token})
 	}
+	var barred *protocol.Error
+	if err == nil && s.g.cfg.Auth != nil {
+		who, barred = s.g.enter(who, s.space)
+	}
 	var closing wire.Status
 	switch {
+	case barred != nil:
+		err, closing = barred, protocol.CloseUnauthorized
 	case err == nil && who == nil:
 		err, closing = errAnonymous, protocol.CloseUnauthorized
 	case err != nil && err.Code == protocol.Unauthorized:
@@ -127,7 +134,7 @@ func (s *socket) authenticate(r *reply, current *Principal, token string) bool {
 	}
 	if err == nil {
 		s.admit(who)
-		answer := protocol.Answer{Type: "ack", Sub: who.Sub, Space: who.Space}
+		answer := protocol.Answer{Type: "ack", Sub: who.Sub, Space: who.Space, Access: who.access()}
 		if !who.Expires.IsZero() {
 			answer.ExpiresAt = who.Expires.UnixMilli()
 		}

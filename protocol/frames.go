@@ -62,6 +62,7 @@ type Hello struct {
 	Agent       string `json:"agent"`
 	Sub         string `json:"sub,omitempty"`
 	Space       string `json:"space,omitempty"`
+	Access      string `json:"access,omitempty"` // "read", "write" or "admin"
 	HeartbeatMs int64  `json:"heartbeatMs"`
 	Limits      Limits `json:"limits"`
 }
@@ -83,6 +84,7 @@ type Answer struct {
 	HasMore   *bool             `json:"hasMore,omitempty"`
 	Sub       string            `json:"sub,omitempty"`
 	Space     string            `json:"space,omitempty"`
+	Access    string            `json:"access,omitempty"`
 	ExpiresAt int64             `json:"expiresAt,omitempty"`
 	Heads     map[string]int64  `json:"heads,omitzero"`
 	Granted   *bool             `json:"granted,omitempty"`

@@ -13,7 +13,7 @@ import (
 type tokenCmd struct {
 	Sub      string   `required:"" placeholder:"NAME" help:"The user."`
 	Space    string   `help:"The space whose sessions the user sees. The default is user:NAME."`
-	Access   string   `default:"write" enum:"read,write" help:"read or write."`
+	Access   string   `default:"write" enum:"read,write,admin" help:"read, write, or admin, which may act in any space."`
 	Session  []string `placeholder:"ID" help:"Allow only this session. Repeatable."`
 	TTL      days     `name:"ttl" default:"24h" help:"How long the token lasts, such as 15m or 30d."`
 	jwtFlags `embed:""`
@@ -24,6 +24,9 @@ func (c *tokenCmd) Validate() error {
 		if !protocol.ValidID(id) {
 			return errors.New("--session must be " + protocol.IDRule)
 		}
+	}
+	if c.Access == "admin" && c.Session != nil {
+		return errors.New("an admin's token cannot be limited with --session")
 	}
 	if time.Duration(c.TTL) < time.Second {
 		return errors.New("--ttl must be at least 1s")
@@ -40,7 +43,8 @@ func (c *tokenCmd) Run() error {
 		return errors.New("there is no secret to sign with; set " + secretVariable + " to the server's, or pass --jwt-secret-file")
 	}
 	token, err := jwt.Sign(cfg, gateway.Principal{
-		Sub: c.Sub, Space: c.Space, Sessions: c.Session, ReadOnly: c.Access == "read", Expires: time.Now().Add(time.Duration(c.TTL)),
+		Sub: c.Sub, Space: c.Space, Sessions: c.Session, ReadOnly: c.Access == "read", Admin: c.Access == "admin",
+		Expires: time.Now().Add(time.Duration(c.TTL)),
 	})
 	if err == nil {
 		_, err = fmt.Println(token)

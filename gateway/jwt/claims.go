@@ -43,7 +43,7 @@ func principalOf(claims gojwt.MapClaims) (*gateway.Principal, error) {
 			continue
 		}
 		if understood := applyGrant(&who, name, value); !understood {
-			return nil, fmt.Errorf(`the token's holdfast claim has a bad field %.40q; it takes space (a string), sessions (a list of ids) and access ("read" or "write")`, name)
+			return nil, fmt.Errorf(`the token's holdfast claim has a bad field %.40q; it takes space (a string), sessions (a list of ids) and access ("read", "write" or "admin")`, name)
 		}
 	}
 	// JSON decoding turns all broken text into this one character, which would make two users one.
@@ -58,8 +58,8 @@ func applyGrant(who *gateway.Principal, name string, value any) (ok bool) {
 	case "space":
 		who.Space, ok = value.(string)
 	case "access":
-		who.ReadOnly = value == "read"
-		ok = who.ReadOnly || value == "write"
+		who.ReadOnly, who.Admin = value == "read", value == "admin"
+		ok = who.ReadOnly || who.Admin || value == "write"
 	case "sessions":
 		var list []any
 		list, ok = value.([]any)
@@ -82,6 +82,8 @@ func claimsOf(who gateway.Principal) gojwt.MapClaims {
 	}
 	if who.ReadOnly {
 		grant["access"] = "read"
+	} else if who.Admin {
+		grant["access"] = "admin"
 	}
 	if len(grant) > 0 {
 		claims[grantClaim] = grant

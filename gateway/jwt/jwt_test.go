@@ -156,7 +156,7 @@ func TestAGrantIsObeyedOrRefusedButNeverIgnored(t *testing.T) {
 	v, err := New(Config{Secret: []byte(secret)})
 	require.NoError(t, err)
 	for grant, want := range map[string]*gateway.Principal{
-		`null`: {}, `{"access":"write","sessions":null}`: {}, `{"sessions":[]}`: {Sessions: []string{}},
+		`null`: {}, `{"access":"admin"}`: {Admin: true}, `{"access":"write","sessions":null}`: {}, `{"sessions":[]}`: {Sessions: []string{}},
 		`{"space":"team","sessions":["a"],"access":"read"}`: {Space: "team", Sessions: []string{"a"}, ReadOnly: true},
 
 		`{"acess":"read"}`: nil, `{"access":"Read"}`: nil, `{"access":["read"]}`: nil, `{"sessions":"a"}`: nil, `{"sessions":[1]}`: nil,

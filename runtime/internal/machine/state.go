@@ -17,6 +17,10 @@ type State struct {
 	Title        string `json:"title,omitempty"`
 	// Renamed says that a user set the title. Otherwise it is that of the first prompt that is kept.
 	Renamed bool `json:"renamed,omitempty"`
+	// Metadata is what users have set on the session. A change replaces the map, which states share.
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// Unlisted keeps the session out of each list and each watch, until its first prompt or a PUT.
+	Unlisted bool `json:"unlisted,omitempty"`
 	// Floor is the first seq that is kept, and FloorTime the time of the one before it.
 	Floor     int64 `json:"floor,omitempty"`
 	FloorTime int64 `json:"floorTime,omitempty"`
