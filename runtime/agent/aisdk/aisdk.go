@@ -43,7 +43,7 @@ func (r *route) Step(ctx context.Context, turn *runtime.Turn) error {
 		if err != nil {
 			return remote.Request{}, err
 		}
-		reader := newReader(ctx, turn, r.endpoint.Model, runs[0])
+		reader := newReader(ctx, turn, r.endpoint, runs[0])
 		return remote.Request{Body: r.body(turn, conversation(runs)), InputTokens: int64(runs.Tokens()), Read: reader.read, End: reader.end}, nil
 	})
 }

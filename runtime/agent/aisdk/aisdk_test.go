@@ -275,6 +275,14 @@ func TestAnImportedSessionGivesTheRouteTheSameRequest(t *testing.T) {
 	})
 }
 
+func TestAFileIsDroppedWithAWarning(t *testing.T) {
+	try(t, repeatable, []reply{stream(`{"type":"file","url":"data:,bytes","mediaType":"image/png"}`, done)}, func(t *testing.T, r *route) {
+		_, events := r.ask("r")
+		require.NotContains(t, string(protocol.AppendJSON(nil, events)), "bytes")
+		require.Contains(t, r.log.String(), "sent a file")
+	})
+}
+
 func TestAnAbortCancelsTheRun(t *testing.T) {
 	try(t, repeatable, []reply{stream(step, say("half"), `{"type":"abort"}`, done)}, func(t *testing.T, r *route) {
 		ending, _ := r.ask("r")

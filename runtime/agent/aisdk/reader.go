@@ -15,9 +15,9 @@ import (
 
 // reader maps the chunks of one reply to a turn.
 type reader struct {
-	ctx   context.Context
-	turn  *runtime.Turn
-	model string
+	ctx      context.Context
+	turn     *runtime.Turn
+	endpoint *upstream.Endpoint
 
 	// open says that the log has an open message. It lasts until a call or the next step,
 	// so the answer is completed only with the run, and a cut before that takes it back.
@@ -38,15 +38,16 @@ type reader struct {
 	held int
 }
 
-func newReader(ctx context.Context, turn *runtime.Turn, model string, run runtime.Exchange) *reader {
-	return &reader{ctx: ctx, turn: turn, model: model, texts: newTexts(), calls: openCalls(run)}
+func newReader(ctx context.Context, turn *runtime.Turn, endpoint *upstream.Endpoint, run runtime.Exchange) *reader {
+	return &reader{ctx: ctx, turn: turn, endpoint: endpoint, texts: newTexts(), calls: openCalls(run)}
 }
 
 func (r *reader) read(chunk gjson.Result) (upstream.StreamState, error) {
 	kind := chunk.Get("type").Str
 	var err error
 	switch family, _, _ := strings.Cut(kind, "-"); {
-	case kind == "file" || kind == "reasoning-file": // Events hold no files.
+	case kind == "file" || kind == "reasoning-file":
+		r.endpoint.Log.Warn().Str("session", r.turn.Session.ID).Str("run", r.turn.RunID).Msg("the route sent a file, which is dropped")
 	case family == "text" || family == "reasoning":
 		r.text(family, kind, chunk)
 	case family == "tool":
@@ -198,7 +199,7 @@ func (r *reader) end(err error) error {
 	if usage := gjson.GetBytes(all, "usage"); usage.Get("inputTokens").Exists() || usage.Get("outputTokens").Exists() {
 		count := func(path string) int64 { return max(usage.Get(path).Int(), 0) }
 		r.turn.Usage(protocol.Usage{
-			Model:       cmp.Or(gjson.GetBytes(all, "model").Str, r.model, "unknown"),
+			Model:       cmp.Or(gjson.GetBytes(all, "model").Str, r.endpoint.Model, "unknown"),
 			InputTokens: count("inputTokens"), OutputTokens: count("outputTokens"),
 			CachedTokens: count("inputTokenDetails.cacheReadTokens"), CacheWriteTokens: count("inputTokenDetails.cacheWriteTokens"),
 			ReasoningTokens: count("outputTokenDetails.reasoningTokens"),
