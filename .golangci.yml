@@ -51,6 +51,13 @@ linters:
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
             - { pkg: net/http, desc: the runtime knows no transport }
+        leaves:
+          files: ["${config-path}/runtime/internal/{admission,budget,ticket}/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
         eventlog:
           files: ["${config-path}/runtime/internal/eventlog/*.go", "!$test"]
           list-mode: lax

@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/ticket"
 )
 
 const (
@@ -20,6 +21,8 @@ const (
 	// claimPoll is the longest pause before a claim looks for its call again.
 	claimPoll = 200 * time.Millisecond
 )
+
+var errTicket = &protocol.Error{Code: protocol.Unauthorized, Message: "the Bearer token must be the Holdfast-Ticket header of the agent's request"}
 
 // Attempt is one request of a step to an agent in another process.
 type Attempt struct {
@@ -35,16 +38,16 @@ type Attempt struct {
 // The attempt ends with [Turn.Retry], with the step, or with a crash. Unless it is repeatable,
 // a crash fails the run as after [Turn.Unrepeatable]. After an error, do nothing and return it.
 func (t *Turn) BeginAttempt(ctx context.Context, repeatable bool) (Attempt, error) {
-	ticket := newTicket(t.Session, t.Thread)
-	t.emit(machine.BeginAttempt{Ticket: ticket.hash(), Repeatable: repeatable})
+	tkt := ticket.New(t.Session, t.Thread)
+	t.emit(machine.BeginAttempt{Ticket: tkt.Hash(), Repeatable: repeatable})
 	view, err := t.sync(ctx)
 	if err != nil {
 		return Attempt{}, err
 	}
-	if !view.State.Attempting(ticket.hash()) {
+	if !view.State.Attempting(tkt.Hash()) {
 		return Attempt{}, context.Canceled
 	}
-	return Attempt{Ticket: string(ticket), Repeated: view.State.Run.Attempts > 1}, nil
+	return Attempt{Ticket: string(tkt), Repeated: view.State.Run.Attempts > 1}, nil
 }
 
 // Unsent ends an attempt whose request got no connection, as if it had never begun.
@@ -69,8 +72,8 @@ func (t *Turn) NextThread(ctx context.Context) error {
 // lasts. It is granted again to the same claimID, unless that is empty. The refusal of a call
 // that has ended holds its result. Any instance may be asked.
 func (rt *Runtime) Claim(ctx context.Context, given, ref, claimID string) protocol.Answer {
-	ticket := ticket(given)
-	key, ok := ticket.session()
+	tkt := ticket.Ticket(given)
+	key, ok := tkt.Session()
 	if !ok {
 		return protocol.Refusal(errTicket)
 	}
@@ -80,7 +83,7 @@ func (rt *Runtime) Claim(ctx context.Context, given, ref, claimID string) protoc
 		var result *protocol.CallResult
 		refused := rt.withView(ctx, key, func(view logread.View, _ int) (err error) {
 			st = view.State
-			if st.Attempting(ticket.hash()) && time.Since(began) >= reuseWait {
+			if st.Attempting(tkt.Hash()) && time.Since(began) >= reuseWait {
 				result, err = loggedResult(ctx, view, ref)
 			}
 			return err
@@ -88,12 +91,12 @@ func (rt *Runtime) Claim(ctx context.Context, given, ref, claimID string) protoc
 		switch {
 		case refused != nil:
 			return protocol.Refusal(refused)
-		case !ticket.signedWith(st.Thread):
+		case !tkt.SignedWith(st.Thread):
 			return protocol.Refusal(errTicket)
-		case !st.Attempting(ticket.hash()):
+		case !st.Attempting(tkt.Hash()):
 			return machine.Verdict(false)
 		case st.Run.ReportedIndex(ref) >= 0:
-			return rt.do(ctx, key, machine.Claim{Ticket: ticket.hash(), Ref: ref, ID: cmp.Or(claimID, rand.Text())})
+			return rt.do(ctx, key, machine.Claim{Ticket: tkt.Hash(), Ref: ref, ID: cmp.Or(claimID, rand.Text())})
 		case result != nil || time.Since(began) >= claimWait:
 			answer := machine.Verdict(false)
 			answer.Result = result

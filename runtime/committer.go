@@ -142,7 +142,7 @@ func (c *committer) commit() {
 		j.Reset()
 		j.session, j.taken = nil, nil
 	}
-	c.rt.admission.endCommit()
+	c.rt.admission.EndCommit()
 	if observe := c.rt.cfg.Observer.Committed; observe != nil && err == nil && events > 0 {
 		observe(took, events)
 	}
@@ -154,7 +154,7 @@ func (c *committer) commit() {
 func (rt *Runtime) env() machine.Env {
 	return machine.Env{
 		Rules: rt.cfg.rules(), Owner: rt.id, Shared: rt.shared != nil,
-		Draining: rt.draining.Load(), Stopping: rt.stopping.Load(), Admit: rt.admission.promise,
+		Draining: rt.draining.Load(), Stopping: rt.stopping.Load(), Admit: rt.admission.Promise,
 	}
 }
 

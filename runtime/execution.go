@@ -64,7 +64,7 @@ func (rt *Runtime) reconcileLocked(s *session) {
 		rt.stopExecutionLocked(s)
 	}
 	if user, waits := st.Waiter(); waits {
-		rt.admission.wait(place{s.key, user})
+		rt.admission.Wait(s.key, user)
 	}
 	if st.Lease.Owner != rt.id || rt.stopping.Load() {
 		return
@@ -111,7 +111,7 @@ func (rt *Runtime) newExecutionLocked(s *session, view logread.View) *execution 
 		}
 		return prepared{ctx, info}, nil
 	})
-	rt.admission.take(place{s.key, e.user})
+	rt.admission.Take(s.key, e.user)
 	return e
 }
 
@@ -120,7 +120,7 @@ func (rt *Runtime) stopExecutionLocked(s *session) {
 	if e := s.exec; e != nil {
 		e.haltLocked()
 		s.exec = nil
-		rt.admission.release(place{s.key, e.user})
+		rt.admission.Release(s.key, e.user)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/admission"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/budget"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
@@ -42,7 +43,7 @@ type Runtime struct {
 	recent    eventlog.Recent
 	schedule  *pacing.Schedule[*session]
 	refreshes refreshQueue
-	admission *admission
+	admission *admission.Counter
 	memory    *budget.Budget
 
 	// The stages of a shutdown: no new run, no new step or tool, no new command.
@@ -79,7 +80,7 @@ func Start(cfg Config) (*Runtime, error) {
 		sessions: map[Key]*session{}, schedule: pacing.New[*session](), stopped: make(chan struct{}),
 		recent: eventlog.Recent{Limit: eventlog.RecentBytes},
 	}
-	rt.admission, rt.memory = newAdmission(&rt.cfg), budget.New(rt.cfg.MaxMemoryPerUser)
+	rt.admission, rt.memory = admission.New(rt.cfg.MaxRuns, rt.cfg.MaxRunsPerUser), budget.New(rt.cfg.MaxMemoryPerUser)
 	rt.refreshes.signal = make(chan struct{}, 1)
 	rt.shared, _ = cfg.Store.(SharedStore)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -140,7 +141,7 @@ func (rt *Runtime) Ready(ctx context.Context) error {
 // each run is handed over as soon as its step or its tools have finished.
 func (rt *Runtime) Drain(ctx context.Context) {
 	rt.draining.Store(true)
-	for rt.admission.count() > 0 {
+	for rt.admission.Count() > 0 {
 		select {
 		case <-ctx.Done():
 			return
