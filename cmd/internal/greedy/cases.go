@@ -10,6 +10,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/cmd/internal/client"
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/tidwall/gjson"
 )
 
 const (
@@ -30,13 +31,15 @@ func Cases() []Case {
 	return []Case{
 		{Name: "pages", Title: "60 sockets each ask for 8 pages of 6 MiB, and stop reading", Want: served,
 			play: stalled(60, func(s *stage, token string) error {
-				return s.stallSocket(token, slices.Repeat([]protocol.Frame{history}, 8)...)
+				_, err := s.sendAtOnce(token, slices.Repeat([]protocol.Frame{history}, 8)...)
+				return err
 			})},
 		{Name: "http", Title: "200 HTTP requests for that page are never read", Want: served,
 			play: stalled(200, func(s *stage, token string) error { return s.stallRequest(token, "/api/sessions/a/history?before=2") })},
 		{Name: "replay", Title: "100 sockets resume before that event, and stop reading", Want: served,
 			play: stalled(100, func(s *stage, token string) error {
-				return s.stallSocket(token, protocol.Frame{Type: protocol.Resume, SessionID: "a"})
+				_, err := s.sendAtOnce(token, protocol.Frame{Type: protocol.Resume, SessionID: "a"})
+				return err
 			})},
 		{Name: "sse", Title: "100 SSE streams do the same", Want: served,
 			play: stalled(100, func(s *stage, token string) error { return s.stallRequest(token, "/api/sessions/a/events") })},
@@ -135,14 +138,19 @@ func inSessions(from, n int, frame func(sessionID string) protocol.Frame) (frame
 }
 
 func pipelined(s *stage) (string, error) {
-	u, err := s.dial(owner)
+	target, err := s.target(owner)
 	if err != nil {
 		return "", err
 	}
 	frames := slices.Repeat(inSessions(0, 3, func(id string) protocol.Frame { return prompt(id, "", endless) }), 30)
-	frames[0].Text += strings.Repeat(" ", 900<<10) // so that the others arrive while it is committed
-	refusals, err := u.send(frames...)
-	return fmt.Sprint(len(refusals), " refused"), err
+	socket, err := s.sendAtOnce(target.Token, frames...)
+	answers := map[string]int{}
+	for err == nil && answers["ack"]+answers["error"] < len(frames) {
+		var frame []byte
+		_, frame, err = socket.Read(s.ctx)
+		answers[gjson.GetBytes(frame, "type").Str]++
+	}
+	return fmt.Sprint(answers["error"], " refused"), err
 }
 
 // flooded asks the mock upstream for one of its floods, and then for an ordinary answer.

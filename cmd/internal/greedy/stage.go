@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/http/httptrace"
 	"slices"
 	"strings"
 	"time"
@@ -29,21 +30,25 @@ func (s *stage) target(who gateway.Principal) (client.Target, error) {
 	return client.Target{URL: s.url, Token: token}, err
 }
 
-// stallSocket sends frames on a new socket, and never reads it.
-func (s *stage) stallSocket(token string, frames ...protocol.Frame) error {
-	conn, _, err := websocket.Dial(s.ctx, s.url+"/ws", &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
+// sendAtOnce sends frames of under 126 bytes on a new socket, in one write. It leaves the socket unread.
+func (s *stage) sendAtOnce(token string, frames ...protocol.Frame) (*websocket.Conn, error) {
+	var conn net.Conn
+	traced := httptrace.WithClientTrace(s.ctx, &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { conn = info.Conn }})
+	socket, _, err := websocket.Dial(traced, s.url+"/ws", &websocket.DialOptions{ //nolint:bodyclose // Dial closes it
 		HTTPHeader: http.Header{"Authorization": {"Bearer " + token}},
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	context.AfterFunc(s.ctx, func() { _ = conn.CloseNow() })
+	context.AfterFunc(s.ctx, func() { _ = socket.CloseNow() })
+	var all []byte
 	for _, f := range frames {
-		if err := conn.Write(s.ctx, websocket.MessageText, protocol.AppendJSON(nil, f)); err != nil {
-			return err
-		}
+		const finalText, masked = 0x81, 0x80
+		payload := protocol.AppendJSON(nil, f)
+		all = append(append(all, finalText, masked|byte(len(payload)), 0, 0, 0, 0), payload...)
 	}
-	return nil
+	_, err = conn.Write(all)
+	return socket, err
 }
 
 // stallRequest sends a GET on a new connection, and never reads it.
@@ -95,33 +100,23 @@ func (u *user) next() (client.Message, error) {
 	return m, err
 }
 
-// send sends frames without waiting, and then gives the refusals among their answers.
-func (u *user) send(frames ...protocol.Frame) (refusals []error, err error) {
+// do sends frames without waiting, and then reads their answers, which must all be acks.
+func (u *user) do(frames ...protocol.Frame) error {
 	for _, f := range frames {
 		u.Send(f)
 	}
-	for answers := 0; answers < len(frames); {
+	for acks := 0; acks < len(frames); {
 		m, err := u.next()
 		switch {
 		case err != nil:
-			return nil, err
+			return err
 		case m.Error != nil:
-			refusals = append(refusals, m.Error)
-			answers++
+			return m.Error
 		case m.Type == "ack":
-			answers++
+			acks++
 		}
 	}
-	return refusals, nil
-}
-
-// do sends frames that must all be acknowledged.
-func (u *user) do(frames ...protocol.Frame) error {
-	refusals, err := u.send(frames...)
-	if len(refusals) > 0 {
-		return refusals[0]
-	}
-	return err
+	return nil
 }
 
 // claim counts the events of some types that have come since it last did.
