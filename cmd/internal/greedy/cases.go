@@ -142,7 +142,10 @@ func pipelined(s *stage) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	frames := slices.Repeat(inSessions(0, 3, func(id string) protocol.Frame { return prompt(id, "", endless) }), 30)
+	var frames []protocol.Frame
+	for i := range 90 {
+		frames = append(frames, prompt(fmt.Sprint("s", i/30), "", endless))
+	}
 	socket, err := s.sendAtOnce(target.Token, frames...)
 	answers := map[string]int{}
 	for err == nil && answers["ack"]+answers["error"] < len(frames) {
