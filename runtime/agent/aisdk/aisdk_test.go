@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -115,10 +116,9 @@ func (r *route) start(t *testing.T, export io.Reader) {
 	r.store, r.Session = store, runtimetest.Open(t, runtimetest.Start(t, runtime.Config{Agent: r.agent, Store: store}), "s")
 }
 
-// end waits for a run's ending, for however long the agent is waited for.
 func (r *route) end(runID string) (ending protocol.Event, events []protocol.Event) {
-	time.Sleep(20 * time.Minute)
 	events = r.Until(runtimetest.Ended(runID))
+	synctest.Wait() // for the log
 	return events[len(events)-1], events
 }
 
@@ -182,7 +182,6 @@ func TestARequestIsPostedAgainOnlyWhereThatIsSafe(t *testing.T) {
 		"a failure":         {page(500, ""), "upstream_error", "upstream_error", 4},
 		"a rate limit":      {page(429, ""), "upstream_rate_limited", "upstream_rate_limited", 4},
 		"the route's error": {stream(`{"type":"error","errorText":"no"}`, done), "upstream_error", "upstream_error", 1},
-		"too many parts":    {stream(strings.Repeat(`{"type":"start","messageMetadata":"`+strings.Repeat("x", 1<<20)+"\"}\n\ndata: ", 17)), "upstream_error", "upstream_error", 1},
 	} {
 		try(t, agent.Config{}, []reply{c.answer}, func(t *testing.T, r *route) {
 			ending, _ := r.ask("r")
@@ -198,7 +197,9 @@ func TestARequestIsPostedAgainOnlyWhereThatIsSafe(t *testing.T) {
 func TestAnAgentThatIsNotThereIsWaitedForTwoMinutes(t *testing.T) {
 	for _, away := range []reply{nil, page(502, ""), page(503, "")} {
 		try(t, repeatable, []reply{away}, func(t *testing.T, r *route) {
-			ending, events := r.ask("r")
+			r.Prompt("r", "go")
+			time.Sleep(2 * time.Minute)
+			ending, events := r.end("r")
 			require.Equal(t, protocol.RunFailed, ending.Type)
 			require.InDelta(t, 123_000, ending.Time-events[0].Time, 3000)
 			require.Len(t, runtimetest.All(events, protocol.RunRetrying), r.tries-1)
@@ -212,9 +213,10 @@ func TestAYesIsPostedAgainOnlyIfItGotNoConnection(t *testing.T) {
 	try(t, repeatable, replies, func(t *testing.T, r *route) {
 		r.Prompt("r", "pay")
 		r.approve()
-		ending, _ := r.end("r")
+		ending, events := r.end("r")
 		require.Equal(t, protocol.RunCompleted, ending.Type)
 		require.Len(t, r.bodies, 3)
+		require.Less(t, ending.Time-events[0].Time, int64(27_000), "the wait for the agent must not lengthen the pause after the cut")
 		require.JSONEq(t, `{"type":"tool-pay","toolCallId":"c","input":{},"state":"approval-responded","approval":{"id":"a","approved":true,"signature":"signed"}}`,
 			r.bodies[1].Get("messages.1.parts.1").Raw)
 		require.Equal(t, "output-error", r.bodies[2].Get("messages.1.parts.1.state").Str)
@@ -280,6 +282,15 @@ func TestAFileIsDroppedWithAWarning(t *testing.T) {
 		_, events := r.ask("r")
 		require.NotContains(t, string(protocol.AppendJSON(nil, events)), "bytes")
 		require.Contains(t, r.log.String(), "sent a file")
+	})
+}
+
+func TestWhatIsHeldOfAReplyIsBounded(t *testing.T) {
+	unfinished := `{"type":"tool-input-start","title":"` + strings.Repeat("x", 1<<20) + `"}`
+	try(t, repeatable, []reply{stream(slices.Repeat([]string{unfinished}, 17)...)}, func(t *testing.T, r *route) {
+		ending, _ := r.ask("r")
+		require.Contains(t, ending.Data.Message, "more than 16 MiB")
+		require.Equal(t, 1, r.tries)
 	})
 }
 

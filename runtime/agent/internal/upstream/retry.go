@@ -23,7 +23,8 @@ const awayWait = 5 * time.Second
 // Before each further try it takes back the turn's output, and tells users of the wait.
 // Each [Fault] is logged, and the last comes back as a [runtime.RunError] that is safe to show.
 func (e *Endpoint) Retry(ctx context.Context, turn *runtime.Turn, attempt func() error) error {
-	delays := &backoff.ExponentialBackOff{InitialInterval: e.RetryDelay, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: longestWait}
+	delays := backoff.ExponentialBackOff{InitialInterval: e.RetryDelay, RandomizationFactor: 0.5, Multiplier: 2, MaxInterval: longestWait}
+	awayDelays := delays
 	failures, lastThere := 0, time.Now()
 	for n := 1; ; n++ {
 		err := attempt()
@@ -38,11 +39,11 @@ func (e *Endpoint) Retry(ctx context.Context, turn *runtime.Turn, attempt func()
 			fault.Retryable = false
 			fault.Message += fmt.Sprintf(" It asks for a wait of %s.", fault.Wait.Round(time.Second))
 		}
-		wait := delays.NextBackOff()
+		var wait time.Duration
 		if fault.Away {
-			wait = min(wait, awayWait)
+			wait = min(awayDelays.NextBackOff(), awayWait)
 		} else {
-			failures, lastThere = failures+1, time.Now()
+			wait, failures, lastThere = delays.NextBackOff(), failures+1, time.Now()
 		}
 		if !fault.Retryable || failures >= e.Attempts || time.Since(lastThere) >= e.Wait && fault.Away {
 			e.Describe(e.Log.Error(), turn, fault).Msg("upstream request failed")
