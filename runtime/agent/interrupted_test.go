@@ -23,7 +23,9 @@ func busyReply() reply {
 func shownBy(events []string) (n int) {
 	for _, event := range events {
 		for _, path := range []string{"choices.0.delta.content", "choices.0.delta.reasoning_content", "delta.text", "delta.thinking", "delta"} {
-			n += len(gjson.Get(event, path).Str)
+			if !strings.Contains(event, "function_call") {
+				n += len(gjson.Get(event, path).Str)
+			}
 		}
 	}
 	return n

@@ -61,7 +61,7 @@ func TestAnyRefusedMessageIsFoundWithinEightRequests(t *testing.T) {
 				if n := s.spent("next"); n > 8 {
 					t.Errorf("%s: %d requests", refused.Load(), n)
 				}
-				if kept := strings.Count(s.request(-1).Raw, "question "); 2*kept < runs-1-bad || bad == runs-1 && a.name == "openai" && kept != runs-1 {
+				if kept := strings.Count(s.request(-1).Raw, "question "); 2*kept < runs-1-bad || bad == runs-1 && kept != runs-1 {
 					t.Errorf("%s: %d runs are kept", refused.Load(), kept)
 				}
 				equal(t, "requests for the one after", s.spent("and then"), 1)

@@ -2,13 +2,12 @@ package history
 
 import (
 	"maps"
-	"math/bits"
 	"slices"
 
 	"github.com/holdfast-gateway/holdfast/runtime"
 )
 
-// fallbacks bounds the requests that follow a refused one.
+// fallbacks bounds the requests that it takes to get round one refused message.
 const fallbacks = 7
 
 // Fallbacks gives the windows to try, in order, after a provider has refused w for a reason
@@ -32,11 +31,11 @@ func (w Window) Fallbacks(changed bool) (tries []Window) {
 	}
 	for n := len(w.Runs) - 1; n > 0; {
 		left := fallbacks - len(tries)
-		if n == 1 && left > 1 && len(w.Runs) > 2 {
-			// The cause is in the last run, so all the others may be fine.
+		if n == 1 && len(w.Runs) > 2 {
+			// The cause is in the last run or in the prompt, so all the other runs may be fine.
 			tries = append(tries, w.with(omitted(w.Runs[1].Messages)))
 		}
-		n >>= max(bits.Len(uint(n))-left+1, 1)
+		n = min(n/2, 1<<max(left-1, 0)-1)
 		tries = append(tries, w.newest(n))
 	}
 	return tries

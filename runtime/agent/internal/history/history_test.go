@@ -36,7 +36,7 @@ func TestACutForgetsTheEditsOfRunsThatHaveLeftIt(t *testing.T) {
 	}
 }
 
-func TestFallbacksEndWithThePromptAloneWithinSevenRequests(t *testing.T) {
+func TestFallbacksEndWithThePromptAloneWithinEightRequests(t *testing.T) {
 	for runs := range 2000 {
 		w := history.Window{Runs: make(history.Runs, runs+1)}
 		if runs > 130 && runs%100 != 0 {
@@ -46,7 +46,7 @@ func TestFallbacksEndWithThePromptAloneWithinSevenRequests(t *testing.T) {
 			w.Runs[n] = exchange(n)
 		}
 		tries := w.Fallbacks(true)
-		if len(tries) > 7 || len(tries[len(tries)-1].Runs) != 1 {
+		if len(tries) > 8 || len(tries[len(tries)-1].Runs) != 1 {
 			t.Fatalf("%d runs: %d tries", runs, len(tries))
 		}
 	}
