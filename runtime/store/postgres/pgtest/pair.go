@@ -63,7 +63,8 @@ func (p *Pair) FailOver(t testing.TB) {
 	t.Helper()
 	p.Replication.Cut()
 	p.Primary.Crash(t)
-	await(t, p.Standby.URL(), "SELECT pg_promote()")
+	Query(t, p.Standby.URL(), "SELECT pg_promote(wait => false)") // a query that waited could hold up the replay
+	await(t, p.Standby.URL(), "SELECT NOT pg_is_in_recovery()")
 }
 
 // CancelWaits ends the waits of commits for the standby, which makes them visible. It reports whether there were any.

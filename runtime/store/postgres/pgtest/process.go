@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -71,18 +72,30 @@ func newProcess(t testing.TB, quit os.Signal) *process {
 	check(t, err)
 	t.Cleanup(func() {
 		p.stop()
+		if log, _ := os.ReadFile(filepath.Join(p.dir, "log")); t.Failed() && len(log) > 0 {
+			t.Logf("the log of the database on port %s ends with:\n%s", p.port, log[max(len(log)-4000, 0):])
+		}
 		check(t, os.RemoveAll(p.dir))
 	})
 	check(t, os.Chown(p.dir, p.uid, p.gid))
 	return p
 }
 
-// freePort picks one below the range that the system hands out, so that no other
-// test's socket takes it while its server is down.
+// Ports are taken in turn, from a place that differs for each test program.
+var (
+	firstPort  = rand.IntN(portRange)
+	portsTaken atomic.Int64
+)
+
+const lowestPort, portRange = 10_000, 22_000
+
+// freePort picks one below the range that the system hands out, and none twice, so that no other
+// test takes it while its server is down. A standby that was cut off would else find another
+// test's primary there, and confirm commits for it.
 func freePort(t testing.TB) string {
 	t.Helper()
 	for tries := 0; ; tries++ {
-		port := strconv.Itoa(10_000 + rand.IntN(22_000))
+		port := strconv.Itoa(lowestPort + (firstPort+int(portsTaken.Add(1)))%portRange)
 		listener, err := net.Listen("tcp", "127.0.0.1:"+port)
 		if err == nil || tries == 100 {
 			check(t, err)
