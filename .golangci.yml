@@ -94,6 +94,16 @@ linters:
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
             - { pkg: net/http, desc: the runtime knows no transport }
+        listing:
+          files: ["${config-path}/runtime/internal/listing/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/logread$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
         transact:
           files: ["${config-path}/runtime/internal/transact/*.go", "!$test"]
           list-mode: lax

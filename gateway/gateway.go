@@ -112,9 +112,13 @@ func (g *Gateway) routes() http.Handler {
 	r.HandleFunc("/api/hello", g.serveHello).Methods(http.MethodGet)
 	r.HandleFunc("/api/claim", g.serveClaim).Methods(http.MethodPost)
 
+	r.Handle("/api/watch", g.api(g.serveWatch)).Methods(http.MethodGet)
+	r.Handle("/api/admin/sessions", g.api(g.serveAdminList)).Methods(http.MethodGet)
+	r.Handle("/api/admin/space", g.api(g.serveEraseSpace)).Methods(http.MethodDelete)
+
 	const session = "/api/sessions/{id}"
 	r.Handle("/api/sessions", g.api(g.serveList)).Methods(http.MethodGet)
-	r.Handle(session, g.api(g.serveSession)).Methods(http.MethodGet, http.MethodPatch, http.MethodDelete)
+	r.Handle(session, g.api(g.serveSession)).Methods(http.MethodGet, http.MethodPut, http.MethodPatch, http.MethodDelete)
 	r.Handle(session+"/{type:prompt|cancel|approve}", g.api(g.serveCommand)).Methods(http.MethodPost)
 	r.Handle(session+"/history", g.api(g.serveHistory)).Methods(http.MethodGet)
 	r.Handle(session+"/events", g.api(g.serveEvents)).Methods(http.MethodGet)

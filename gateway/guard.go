@@ -33,7 +33,7 @@ type origins struct {
 func newOrigins(allowed []string) (origins, error) {
 	var o origins
 	opts := cors.Options{
-		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPatch, http.MethodDelete},
+		AllowedMethods: []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete},
 		AllowedHeaders: []string{"*"}, // tracers and logins add their own
 		ExposedHeaders: []string{protocol.VersionHeader, "Retry-After"},
 		MaxAge:         3600,

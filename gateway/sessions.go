@@ -1,9 +1,10 @@
 package gateway
 
 import (
-	"encoding/json"
 	"net/http"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/gorilla/mux"
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -13,36 +14,71 @@ import (
 const maxListed = 1000
 
 func (g *Gateway) serveList(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
-	key, refused := g.authorize(who, read, "")
-	if refused != nil {
-		return refused
+	key, err := g.authorize(who, read, "")
+	if err != nil {
+		return err
 	}
-	q := runtime.ListQuery{Space: key.Space, Only: who.Sessions}
+	return g.servePage(w, r, who, runtime.ListQuery{Space: key.Space, Only: who.Sessions}, false)
+}
+
+// serveAdminList lists all spaces, unless one is named. With no auth there is only one.
+func (g *Gateway) serveAdminList(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
+	key, err := g.authorize(who, admin, "")
+	switch {
+	case err != nil:
+		return err
+	case who.named || g.cfg.Auth == nil:
+		return g.servePage(w, r, who, runtime.ListQuery{Space: key.Space}, true)
+	}
+	g.logAct(who, r.Method+" "+r.URL.Path, "", "")
+	return g.servePage(w, r, who, runtime.ListQuery{AllSpaces: true}, true)
+}
+
+func (g *Gateway) servePage(w http.ResponseWriter, r *http.Request, who *Principal, q runtime.ListQuery, withSpace bool) *protocol.Error {
+	q.Threads = who.Admin
+	if err := readListQuery(r, &q); err != nil {
+		return err
+	}
+	hold, err := g.reserve(r.Context(), who)
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
+	page, err := g.rt.List(r.Context(), q)
+	if err != nil {
+		return err
+	}
+	for i := 0; i < len(page.Sessions) && withSpace && !q.AllSpaces; i++ {
+		page.Sessions[i].Space = q.Space
+	}
+	body := protocol.AppendJSON(nil, page)
+	hold.Resize(cap(body))
+	writeEncoded(w, http.StatusOK, body)
+	return nil
+}
+
+func readListQuery(r *http.Request, q *runtime.ListQuery) *protocol.Error {
+	q.Metadata = map[string]string{}
 	for name, values := range r.URL.Query() {
 		var err error
-		switch name {
-		case "cursor":
+		switch key, isMetadata := strings.CutPrefix(name, "metadata."); {
+		case name == "cursor":
 			q.Cursor = values[0]
-		case "limit":
+		case name == "limit":
 			if q.Limit, err = strconv.Atoi(values[0]); err != nil || q.Limit < 1 || q.Limit > maxListed {
 				return protocol.Errorf(protocol.BadFrame, "limit must be an integer from 1 to %d", maxListed)
 			}
+		case name != "status" && !isMetadata:
+			return protocol.Errorf(protocol.BadFrame, "unknown field %.40q; the list takes limit, cursor, status, metadata.KEY", name)
+		case len(values) > 1:
+			return protocol.Errorf(protocol.BadFrame, "%.80q is given twice", name)
+		case isMetadata:
+			q.Metadata[key] = values[0]
 		default:
-			return protocol.Errorf(protocol.BadFrame, "unknown field %.40q; the list takes limit, cursor", name)
+			q.Status = values[0]
 		}
 	}
-	hold, refused := g.reserve(r.Context(), who)
-	if refused != nil {
-		return refused
-	}
-	defer hold.Release()
-	page, refused := g.rt.List(r.Context(), q)
-	if refused == nil {
-		body := protocol.AppendJSON(nil, page)
-		hold.Resize(cap(body))
-		writeEncoded(w, http.StatusOK, body)
-	}
-	return refused
+	return protocol.CheckMetadata(q.Metadata)
 }
 
 func (g *Gateway) serveSession(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
@@ -55,38 +91,70 @@ func (g *Gateway) serveSession(w http.ResponseWriter, r *http.Request, who *Prin
 		n = read
 	}
 	key, err := g.authorize(who, n, id)
-	if err != nil {
-		return err
-	}
-	var row protocol.Session
-	switch r.Method {
-	case http.MethodDelete:
+	switch {
+	case err != nil:
+	case r.Method == http.MethodDelete:
 		if err = g.rt.Delete(r.Context(), key); err == nil {
 			w.WriteHeader(http.StatusNoContent)
 		}
 		return err
-	case http.MethodPatch:
-		var title string
-		if title, err = g.readTitle(w, r, who); err == nil {
-			row, err = g.rt.Rename(r.Context(), key, title)
-		}
-	default:
-		row, err = g.rt.Session(r.Context(), key)
+	case r.Method != http.MethodGet:
+		err = g.edit(w, r, who, key)
 	}
+	if err != nil {
+		return err
+	}
+	return g.serveRow(w, r, who, key)
+}
+
+// serveRow answers with a session's row, as who may see it.
+func (g *Gateway) serveRow(w http.ResponseWriter, r *http.Request, who *Principal, key runtime.Key) *protocol.Error {
+	readRow := g.rt.Session
+	if who.Admin {
+		readRow = g.rt.SessionForAdmin
+	}
+	row, err := readRow(r.Context(), key)
 	if err == nil {
 		writeJSON(w, http.StatusOK, row)
 	}
 	return err
 }
 
-func (g *Gateway) readTitle(w http.ResponseWriter, r *http.Request, who *Principal) (string, *protocol.Error) {
+// edit carries out a PUT or a PATCH.
+func (g *Gateway) edit(w http.ResponseWriter, r *http.Request, who *Principal, key runtime.Key) *protocol.Error {
 	members, err := g.readBody(w, r, who)
 	if err != nil {
-		return "", err
+		return err
 	}
-	var title *string
-	if len(members) != 1 || json.Unmarshal(members["title"], &title) != nil || title == nil {
-		return "", protocol.Errorf(protocol.BadFrame, "the body must hold title, a string, and no other field")
+	edit, err := members.SessionEdit()
+	if err != nil {
+		return err
 	}
-	return *title, nil
+	if r.Method == http.MethodPatch && edit.Title == nil && edit.Metadata == nil {
+		return protocol.Errorf(protocol.BadFrame, "the body must hold title or metadata")
+	}
+	for name := range edit.Metadata {
+		if strings.HasPrefix(name, protocol.AdminPrefix) && !who.Admin {
+			return protocol.Errorf(protocol.Forbidden, "only an admin's token may write the metadata key %.80q", name)
+		}
+	}
+	return g.rt.Edit(r.Context(), key, edit, r.Method == http.MethodPut)
+}
+
+func (g *Gateway) serveEraseSpace(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
+	key, err := g.authorize(who, admin, "")
+	switch {
+	case err != nil:
+		return err
+	case !who.named || r.URL.RawQuery != "": // a filter that was ignored would erase more than was meant
+		return protocol.Errorf(protocol.BadFrame, "name the space to erase with ?space=, and give no other field")
+	}
+	// A large space takes longer than other requests may.
+	control := http.NewResponseController(w)
+	_ = control.SetWriteDeadline(time.Time{})
+	if err = g.rt.DeleteSpace(r.Context(), key.Space); err == nil {
+		_ = control.SetWriteDeadline(time.Now().Add(answerTimeout))
+		w.WriteHeader(http.StatusNoContent)
+	}
+	return err
 }

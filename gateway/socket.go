@@ -49,6 +49,10 @@ type socket struct {
 	// fetches holds the subscriptions whose next frame must come from the store, in the order in which they get it.
 	fetches []*fetch
 
+	// watcher is set while the socket watches its space. Only the writer uses it, when changesDue is set.
+	watcher    *runtime.Watcher
+	changesDue bool
+
 	// writing says that a pass of the writer is queued or running.
 	writing bool
 	// pingDue has the writer send a ping.
@@ -225,6 +229,7 @@ func (s *socket) release() {
 	subs, replies, fetches, who := s.subs, s.replies, s.fetches, s.who
 	s.stopExpiryLocked()
 	s.mu.Unlock()
+	s.unwatch()
 	for _, sub := range subs {
 		sub.cursor.Close()
 	}

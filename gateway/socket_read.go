@@ -76,6 +76,9 @@ func (s *socket) take(data []byte, isText bool) bool {
 		s.answer(r, protocol.Refusal(errAnonymous))
 	case frame.Type == protocol.Leave:
 		s.answer(r, protocol.Answer{Type: "ack"})
+	case frame.Type == protocol.Watch || frame.Type == protocol.Unwatch:
+		s.g.logVisit(who, frame.Type, "")
+		s.answer(r, s.g.answerWatch(who))
 	default:
 		s.g.logVisit(who, frame.Type, frame.SessionID)
 		s.submit(r, &request{who: who, frame: &frame, trace: s.trace})

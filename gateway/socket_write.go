@@ -57,7 +57,11 @@ func (s *socket) writePass() {
 	var closing *reply
 	var holds []*runtime.Hold
 	s.conn.Cork()
-	for size := 0; size < passBytes && closing == nil; {
+	size := 0
+	if s.watcher != nil {
+		size = s.sendChanges()
+	}
+	for size < passBytes && closing == nil {
 		s.mu.Lock()
 		if s.pingDue && !s.muted {
 			s.pingDue = false
@@ -94,7 +98,7 @@ func (s *socket) writePass() {
 
 	s.mu.Lock()
 	ended := s.ended && s.unfinished == 0
-	more := !s.muted && (s.nextReplyLocked() != nil || s.doneFetchLocked() != nil || len(s.dirty) > 0 || s.pingDue)
+	more := !s.muted && (s.nextReplyLocked() != nil || s.doneFetchLocked() != nil || len(s.dirty) > 0 || s.pingDue || s.changesDue && s.watcher != nil)
 	restart := s.restarting && !more && len(s.replies) == 0
 	s.writing = more || ended
 	s.mu.Unlock()
@@ -127,6 +131,10 @@ func (s *socket) sendReply(r *reply) (size int) {
 	case answer.Error != nil:
 	case r.frameType == protocol.Ping:
 		answer.Heads = s.heads()
+	case r.frameType == protocol.Watch:
+		s.watch()
+	case r.frameType == protocol.Unwatch:
+		s.unwatch()
 	case r.frameType == protocol.Leave:
 		s.replace(r.sessionID, nil)
 	case r.frameType == protocol.Prompt && attached == nil:

@@ -57,8 +57,12 @@ func (g *Gateway) logVisit(who *Principal, act, sessionID string) {
 	}
 }
 
+// logAct leaves out the space of an act in all of them.
 func (g *Gateway) logAct(who *Principal, act, space, sessionID string) {
-	line := g.cfg.Log.Info().Str("user", who.Sub).Str("act", act).Str("space", space)
+	line := g.cfg.Log.Info().Str("user", who.Sub).Str("act", act)
+	if space != "" {
+		line.Str("space", space)
+	}
 	if protocol.ValidID(sessionID) {
 		line.Str("session", sessionID)
 	}

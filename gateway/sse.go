@@ -48,7 +48,7 @@ func (g *Gateway) serveEvents(w http.ResponseWriter, r *http.Request, who *Princ
 	}
 	defer g.quotas.close(who)
 
-	s := &stream{g: g, w: w, control: http.NewResponseController(w), woken: make(chan struct{}, 1)}
+	s := g.newStream(w)
 	answer := g.await(r.Context(), request{who: who, frame: &frame, attach: func(key runtime.Key) (*runtime.Cursor, *protocol.Error) {
 		s.cursor = g.rt.Attach(key, s.wake)
 		s.cursor.TimeResets = true
@@ -60,23 +60,36 @@ func (g *Gateway) serveEvents(w http.ResponseWriter, r *http.Request, who *Princ
 	if answer.Error != nil {
 		return answer.Error
 	}
+	s.serve(r, who, answer, func() (bool, *protocol.Error) { return s.sendBatch(r, who) })
+	return nil
+}
+
+func (g *Gateway) newStream(w http.ResponseWriter) *stream {
+	return &stream{g: g, w: w, control: http.NewResponseController(w), woken: make(chan struct{}, 1)}
+}
+
+// sender sends what a stream has, after a wake-up. It reports whether the client still takes bytes.
+type sender func() (open bool, err *protocol.Error)
+
+// serve sends an ack, and then what sendMore has, until the stream ends.
+func (s *stream) serve(r *http.Request, who *Principal, ack protocol.Answer, sendMore sender) {
+	g, w := s.g, s.w
 	g.cfg.Observer.connected("sse", 1)
 	defer g.cfg.Observer.connected("sse", -1)
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-store, no-transform")
 	w.Header().Set("X-Accel-Buffering", "no")
-	if open := s.send(fmt.Appendf(nil, "retry: 1000\nevent: ack\ndata: %s\n\n", protocol.AppendJSON(nil, answer))); !open {
-		return nil
+	if open := s.send(fmt.Appendf(nil, "retry: 1000\nevent: ack\ndata: %s\n\n", protocol.AppendJSON(nil, ack))); !open {
+		return
 	}
-	if err := s.follow(r, who); err != nil {
+	if err := s.follow(r, who, sendMore); err != nil {
 		if err.Code == protocol.Internal {
 			g.cfg.Observer.refused(err)
 		}
-		answer = protocol.Refusal(err)
-		answer.SessionID = frame.SessionID
+		answer := protocol.Refusal(err)
+		answer.SessionID = ack.SessionID
 		s.send(fmt.Appendf(nil, "event: session-error\ndata: %s\n\n", protocol.AppendJSON(nil, answer)))
 	}
-	return nil
 }
 
 func (s *stream) wake() {
@@ -87,7 +100,7 @@ func (s *stream) wake() {
 }
 
 // follow sends events until the client leaves, or until the error that it returns.
-func (s *stream) follow(r *http.Request, who *Principal) *protocol.Error {
+func (s *stream) follow(r *http.Request, who *Principal, sendMore sender) *protocol.Error {
 	heartbeat := time.NewTicker(s.g.cfg.Heartbeat)
 	defer heartbeat.Stop()
 	var expired <-chan time.Time
@@ -102,7 +115,7 @@ func (s *stream) follow(r *http.Request, who *Principal) *protocol.Error {
 				return errExpired
 			}
 			var err *protocol.Error
-			if open, err = s.sendBatch(r, who); err != nil {
+			if open, err = sendMore(); err != nil {
 				return err
 			}
 		case <-heartbeat.C:

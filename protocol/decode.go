@@ -31,7 +31,7 @@ func fieldsOf(frameType string) (required, optional []string, ok bool) {
 		return []string{"sessionId"}, nil, true
 	case Auth:
 		return []string{"token"}, nil, true
-	case Ping:
+	case Ping, Watch, Unwatch:
 		return nil, nil, true
 	}
 	return nil, nil, false
@@ -109,7 +109,7 @@ func (m Members) Frame(limits Limits) (Frame, *Error) {
 	set("type")
 	required, optional, ok := fieldsOf(f.Type)
 	if !ok {
-		return f, Errorf(BadFrame, "type must be resume, prompt, cancel, approve, history, leave, auth or ping")
+		return f, Errorf(BadFrame, "type must be resume, prompt, cancel, approve, history, leave, watch, unwatch, auth or ping")
 	}
 	known := append(append(append(make([]string, 0, 8), "type", "id"), required...), optional...)
 	for name := range m {

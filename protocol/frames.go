@@ -10,6 +10,8 @@ const (
 	Approve = "approve"
 	History = "history"
 	Leave   = "leave"
+	Watch   = "watch"
+	Unwatch = "unwatch"
 	Auth    = "auth"
 	Ping    = "ping"
 )
@@ -116,20 +118,3 @@ const (
 	ResetDiverged = "diverged"
 	ResetDeleted  = "deleted"
 )
-
-// Session is a row of the session list.
-type Session struct {
-	SessionID string `json:"sessionId"`
-	Title     string `json:"title"`
-	Head      int64  `json:"head"`
-	// Status is "idle", "running" or "waiting".
-	Status    string `json:"status"`
-	UpdatedAt int64  `json:"updatedAt"`
-}
-
-// SessionPage is a page of the session list, newest first.
-type SessionPage struct {
-	Sessions []Session `json:"sessions"`
-	// Next is the cursor of the following page, if there is one.
-	Next string `json:"next,omitempty"`
-}

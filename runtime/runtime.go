@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/internal/admission"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/budget"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/listing"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/maintenance"
@@ -41,6 +42,7 @@ type Runtime struct {
 	resting []restingSession
 
 	recent    eventlog.Recent
+	lists     listing.Hub
 	schedule  *pacing.Schedule[*session]
 	refreshes refreshQueue
 	admission *admission.Counter
@@ -103,6 +105,8 @@ func Start(cfg Config) (*Runtime, error) {
 	rt.loops.Go(func() { rt.keepRefreshing(ctx) })
 	rt.loops.Go(func() { every(ctx, pollEvery, func() { rt.pollDue(ctx) }) })
 	rt.loops.Go(func() { rt.admitWaiting(ctx) })
+	rt.lists.Poll(ctx, cfg.Store) // where the first watcher starts from
+	rt.loops.Go(func() { every(ctx, listing.PollEvery, func() { rt.lists.Poll(ctx, cfg.Store) }) })
 	housekeeping := maintenance.New(rt.maintenanceOptions())
 	rt.loops.Go(func() { every(ctx, maintenance.Every, func() { housekeeping.Work(ctx) }) })
 	rt.loops.Go(func() { every(ctx, maintenance.Every, rt.forget) })

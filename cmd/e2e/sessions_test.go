@@ -51,6 +51,8 @@ func TestSessionsAreListedReadAndRenamed(t *testing.T) {
 	require.Equal(t, []string{"b", "waiting"}, []string{page.Sessions[0].SessionID, page.Sessions[0].Status})
 	page = sessionsCall[protocol.SessionPage](t, server, "GET", "?limit=1&cursor="+page.Next, "")
 	row := protocol.Session{SessionID: "a", Title: "/stream 1 0", Head: 5, Status: "idle", UpdatedAt: socket.Events[5].Time}
+	require.Len(t, page.Sessions[0].ThreadIDs, 1, "the one user is an admin")
+	row.Metadata, row.LastRun, row.ThreadIDs = map[string]string{}, protocol.LastRun{RunID: "r1", Outcome: "completed"}, page.Sessions[0].ThreadIDs
 	require.Equal(t, protocol.SessionPage{Sessions: []protocol.Session{row}}, page)
 	row.Title = "<b>é\x00"
 	require.Equal(t, row, sessionsCall[protocol.Session](t, server, "PATCH", "/a", `{"title":"<b>é\u0000"}`))

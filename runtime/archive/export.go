@@ -123,10 +123,10 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 			err = end.Err
 		}
 	}
-	head := marker{Kind: lineSession, Space: l.Key.Space, SessionID: l.Key.ID, UpdatedAt: end.Record.Updated, Head: new(max(end.Record.Next-1, 0))}
+	head := marker{Kind: lineSession, Space: l.Key.Space, SessionID: l.Key.ID, UpdatedAt: end.Record.Updated, Head: new(end.Record.Next - 1)}
 	if st := s.State; st != nil {
 		head.Title, head.Renamed, head.Thread, head.Floor, head.FloorTime = st.Title, st.Renamed, st.Thread, st.Floor, st.FloorTime
-		head.ThreadNumber = st.ThreadNumber
+		head.ThreadNumber, head.Metadata, head.Unlisted = st.ThreadNumber, st.Metadata, st.Unlisted
 		if e.forUser {
 			head.Thread = standInThread(st.Thread)
 		}

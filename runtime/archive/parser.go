@@ -35,7 +35,7 @@ type sessionParser struct {
 }
 
 func newSessionParser(m *marker, p *eventlog.Packer) (*sessionParser, error) {
-	const maxSeq = 1 << 53
+	const maxSeq, maxThreads = 1 << 53, 1 << 20
 	switch {
 	case m.Space == "":
 		return nil, errors.New("the session has no space")
@@ -45,12 +45,23 @@ func newSessionParser(m *marker, p *eventlog.Packer) (*sessionParser, error) {
 		return nil, fmt.Errorf("title is %d bytes; the limit is %d", len(m.Title), protocol.TitleBytes)
 	case m.Thread != "" && !protocol.ValidID(m.Thread):
 		return nil, errors.New("thread must be " + protocol.IDRule)
-	case m.Head == nil || m.Floor < 0 || *m.Head < m.Floor || *m.Head >= maxSeq || m.FloorTime < 0 || m.UpdatedAt < 0 || m.ThreadNumber < 0:
+	case m.ThreadNumber > maxThreads:
+		return nil, fmt.Errorf("threadNumber is over %d", maxThreads)
+	case m.Head == nil || m.Floor < 0 || *m.Head < m.Floor && (*m.Head != -1 || m.Floor != 0) || *m.Head >= maxSeq || m.FloorTime < 0 || m.UpdatedAt < 0 || m.ThreadNumber < 0:
 		return nil, errors.New("the session needs a head that is not below its floor, and no number below 0")
 	}
-	s := &sessionParser{importedSession: newImportedSession(store.Key{Space: m.Space, ID: m.SessionID}, m.Thread), packer: p, floor: m.Floor, next: m.Floor, queued: map[string]bool{}}
+	if err := protocol.CheckMetadata(m.Metadata); err != nil {
+		return nil, errors.New(err.Message)
+	}
+	state := machine.State{
+		Thread: m.Thread, ThreadNumber: m.ThreadNumber, Title: m.Title, Renamed: m.Renamed, Metadata: m.Metadata, Unlisted: m.Unlisted,
+		Floor: m.Floor, FloorTime: m.FloorTime, Packed: *m.Head + 1,
+	}
+	s := &sessionParser{importedSession: newImportedSession(store.Key{Space: m.Space, ID: m.SessionID}, state), packer: p, floor: m.Floor, next: m.Floor, queued: map[string]bool{}}
 	s.record.Next, s.record.Time, s.record.Updated = *m.Head+1, m.FloorTime, m.UpdatedAt
-	s.record.State = protocol.AppendJSON(nil, &machine.State{Thread: m.Thread, ThreadNumber: m.ThreadNumber, Title: m.Title, Renamed: m.Renamed, Floor: m.Floor, FloorTime: m.FloorTime, Packed: *m.Head + 1})
+	if *m.Head < 0 { // with no event, retention goes by when it was made
+		s.record.Time, s.record.Times[store.Oldest] = m.UpdatedAt, max(m.UpdatedAt, 1)
+	}
 	return s, nil
 }
 
@@ -141,6 +152,7 @@ func (s *sessionParser) follow(e *protocol.Event) error {
 	case protocol.MessageUser:
 		delete(s.queued, d.Joined)
 	case protocol.RunCompleted, protocol.RunCancelled, protocol.RunFailed:
+		s.state.LastRun = machine.LastRunOf(e.Type, *d)
 		delete(s.queued, d.RunID)
 		if s.active == d.RunID {
 			s.active = ""
@@ -211,7 +223,7 @@ func (s *sessionParser) end(m *marker) error {
 		return fmt.Errorf("it does not end after %d entries, so one is missing or was added", s.named)
 	case s.active != "" || len(s.queued) > 0:
 		return errors.New("one of its runs has no ending")
-	case s.thread == "":
+	case s.state.Thread == "":
 		return errors.New("it has no thread")
 	}
 	s.finishBlock()

@@ -46,16 +46,18 @@ type marker struct {
 	Kind   string `json:"holdfast"`
 	Format int    `json:"format,omitempty"`
 
-	Space        string `json:"space,omitempty"`
-	SessionID    string `json:"sessionId,omitempty"`
-	Title        string `json:"title,omitempty"`
-	Renamed      bool   `json:"renamed,omitempty"`
-	Thread       string `json:"thread,omitempty"`
-	ThreadNumber int    `json:"threadNumber,omitempty"`
-	UpdatedAt    int64  `json:"updatedAt,omitempty"`
-	Floor        int64  `json:"floor,omitempty"`
-	FloorTime    int64  `json:"floorTime,omitempty"`
-	Head         *int64 `json:"head,omitempty"`
+	Space        string            `json:"space,omitempty"`
+	SessionID    string            `json:"sessionId,omitempty"`
+	Title        string            `json:"title,omitempty"`
+	Renamed      bool              `json:"renamed,omitempty"`
+	Metadata     map[string]string `json:"metadata,omitempty"`
+	Unlisted     bool              `json:"unlisted,omitempty"`
+	Thread       string            `json:"thread,omitempty"`
+	ThreadNumber int               `json:"threadNumber,omitempty"`
+	UpdatedAt    int64             `json:"updatedAt,omitempty"`
+	Floor        int64             `json:"floor,omitempty"`
+	FloorTime    int64             `json:"floorTime,omitempty"`
+	Head         *int64            `json:"head,omitempty"`
 
 	Name  string          `json:"name,omitempty"`
 	Seq   *int64          `json:"seq,omitempty"`

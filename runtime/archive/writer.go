@@ -32,7 +32,7 @@ const (
 type importedSession struct {
 	key    store.Key
 	record store.Record
-	thread string
+	state  machine.State
 	// blocks and entries have yet to be written, and size is about their bytes.
 	blocks  []store.Block
 	entries []store.Entry
@@ -48,8 +48,8 @@ type importedSession struct {
 	existing store.Record
 }
 
-func newImportedSession(key store.Key, thread string) *importedSession {
-	return &importedSession{key: key, thread: thread, lastSeq: -1, record: store.Record{Log: transact.NewLogID(time.Now().UnixMilli())}}
+func newImportedSession(key store.Key, state machine.State) *importedSession {
+	return &importedSession{key: key, state: state, lastSeq: -1, record: store.Record{Log: transact.NewLogID(time.Now().UnixMilli())}}
 }
 
 // stagingKey is the same for each attempt, so that the next one clears what the last has left.
@@ -149,6 +149,7 @@ func (a *importedSession) create(c *store.Change) {
 	a.existing = c.Record
 	if !a.existing.Exists() {
 		c.Write, c.Record, c.Blocks, c.Entries = store.WriteAll, a.record, a.blocks, a.entries
+		c.Record.State, c.Labels = protocol.AppendJSON(nil, &a.state), a.state.Labels()
 	}
 }
 
@@ -217,7 +218,7 @@ func (l *importWriter) holds(ctx context.Context, a *importedSession) error {
 		return err
 	}
 	reason := protocol.ResetDiverged
-	sameThread := a.thread == existing.State.Thread || a.thread == standInThread(existing.State.Thread)
+	sameThread := a.state.Thread == existing.State.Thread || a.state.Thread == standInThread(existing.State.Thread)
 	if sameThread && existing.Next >= a.record.Next {
 		if a.lastSeq < 0 {
 			return nil

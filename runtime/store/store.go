@@ -111,7 +111,9 @@ type Listed struct {
 // Position is a place in the session list. The zero Position is its start.
 type Position struct {
 	Updated int64
-	ID      string
+	// Space counts only in a [Search] of all spaces.
+	Space string
+	ID    string
 }
 
 // Reader reads a store. It shows only what is durable, and everything that an
@@ -146,6 +148,10 @@ type Store interface {
 	// earliest first. A time has come if it is at most the store's clock plus
 	// offset milliseconds. An offset of [Never] takes in the whole index.
 	Scan(ctx context.Context, index Index, offset int64, limit int) ([]Key, error)
+	// Find gives sessions by a label. Its cost does not grow with the number of the others.
+	Find(ctx context.Context, q Search) ([]Listed, error)
+	// ListChanges gives what all instances have committed since a cursor of this store.
+	ListChanges(ctx context.Context, cursor string) (ListChanges, error)
 	// Snapshot calls read with a view of the store that later commits do not
 	// change. That Reader serves one call at a time.
 	Snapshot(ctx context.Context, read func(Reader) error) error
@@ -181,6 +187,9 @@ type Change struct {
 
 	// Write says how much decide changed.
 	Write Write
+	// Labels, unless nil, replace the session's, and say that its row in the list has changed. They
+	// differ, need [WriteAll], and must be given again whenever Record.Updated moves.
+	Labels []Label
 	// Erase, unless zero, removes all blocks and entries of that log.
 	Erase LogID
 	// Trim removes the blocks whose Last, and the entries whose Seq, is below it.

@@ -57,6 +57,7 @@ func (d *Decision) endRun(eventType string, data protocol.Data) {
 func (d *Decision) logEnding(r Run, eventType string, data protocol.Data) {
 	data.RunID = r.ID
 	d.log(eventType, data)
+	d.State.LastRun = LastRunOf(eventType, data)
 	d.Ended = append(d.Ended, Ending{Run: r, Outcome: strings.TrimPrefix(eventType, "run."), Code: data.Code})
 }
 

@@ -54,7 +54,7 @@ type Ending struct {
 // Decide applies inputs to a session. Only an import writes a session without it.
 // It is pure: it reads no clock and no store, and changes nothing but d.
 func Decide(d *Decision, inputs []*Input) {
-	before, status := d.Record, d.State.Status()
+	before, was, status := d.Record, d.State, d.State.Status()
 	d.First = d.Record.Next
 	if d.InCopy {
 		d.Record.Time = copyTime(max(d.Record.Time, d.Now))
@@ -75,10 +75,15 @@ func Decide(d *Decision, inputs []*Input) {
 	}
 	if d.editing && d.Record.Exists() {
 		d.advance()
+		d.State.Unlisted = d.State.Unlisted && !d.listed
 		d.Record.State = protocol.AppendJSON(nil, d.State)
 		d.Record.Times[store.Due] = d.State.due()
-		if d.listed || status != d.State.Status() {
+		moved := d.listed || status != d.State.Status() || !before.Exists()
+		if moved {
 			d.Record.Updated = d.Record.Time
+		}
+		if moved || !d.State.sameRow(was) {
+			d.Write, d.Labels = store.WriteAll, d.State.Labels()
 		}
 	}
 	switch r := &d.Record; {
@@ -114,6 +119,7 @@ func (d *Decision) suspend(work Work) protocol.Answer {
 func (d *Decision) create() {
 	if !d.Record.Exists() {
 		d.Record = store.Record{Log: d.Fresh}
+		d.Record.Time = liveTime(d.Now) // retention goes by it, also while there is no event
 		d.Record.Times[store.Oldest] = d.Now
 		thread := sha256.Sum256(d.Fresh[:])
 		d.State.Thread = hex.EncodeToString(thread[:16])

@@ -60,7 +60,7 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 
 	d.create()
 	d.listed = true
-	if d.Record.Next == 0 {
+	if d.Record.Next == 0 && !st.Renamed {
 		st.Title = TitleOf(p.Text)
 	}
 	if interrupts && st.Run != nil {

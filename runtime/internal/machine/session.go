@@ -5,16 +5,6 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// Rename sets the title.
-type Rename string
-
-func (title Rename) apply(d *Decision) protocol.Answer {
-	if d.Record.Exists() {
-		d.State.Title, d.State.Renamed = string(title), true
-	}
-	return ack()
-}
-
 // Erase cancels the session's runs, and removes it with its log.
 type Erase struct{}
 

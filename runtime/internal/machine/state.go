@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
@@ -19,6 +20,7 @@ type State struct {
 	Renamed bool `json:"renamed,omitempty"`
 	// Metadata is what users have set on the session. A change replaces the map, which states share.
 	Metadata map[string]string `json:"metadata,omitempty"`
+	LastRun  protocol.LastRun  `json:"lastRun,omitzero"`
 	// Unlisted keeps the session out of each list and each watch, until its first prompt or a PUT.
 	Unlisted bool `json:"unlisted,omitempty"`
 	// Floor is the first seq that is kept, and FloorTime the time of the one before it.

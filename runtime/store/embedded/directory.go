@@ -77,13 +77,17 @@ func (d directory) readFormat() (format int, err error) {
 	return format, nil
 }
 
-// upgrade raises the format of a store that is locked, before anything is written to it. The one
-// change is a rename, so a power cut leaves the old format or the new. A format that needs more
-// must do that here first, in a way that is safe to repeat and that the old version can live with.
-func (d directory) upgrade() error {
+// upgrade raises the format of a store that is locked, before anything else is written to it. It ends
+// with a rename, so a power cut leaves the old format or the new. prepare comes first, so it must be
+// safe to repeat, and write only what the old version can live with.
+func (d directory) upgrade(prepare func() error) error {
 	format, err := d.readFormat()
 	if err != nil || format == store.Format {
 		return err
+	}
+	// What damage hides is left out, so that the other sessions still open.
+	if err = prepare(); err != nil && !errors.Is(err, store.ErrDamaged) {
+		return d.explain(err)
 	}
 	if err = d.mark(); err == nil {
 		err = d.finish()

@@ -10,6 +10,8 @@ import (
 // The first byte of a key says what it holds. A number takes eight bytes and a
 // name is escaped and terminated, so that both sort as their values do.
 const (
+	tagLabel  = 'L' // label, space or "" for all, updated, space, id → nothing
+	tagLabels = 'M' // space, id → updated, labels
 	tagIndex  = 'i' // index, time, space, id → nothing
 	tagList   = 'l' // space, updated, id → nothing
 	tagRecord = 'r' // space, id → record

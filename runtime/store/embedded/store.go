@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/rs/zerolog"
 
+	"github.com/holdfast-gateway/holdfast/runtime/archive"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
@@ -49,6 +50,7 @@ type Store struct {
 	views   views
 	writer  writer
 	sweeper sweeper
+	changes changeLog
 	// unflushed counts the full memtables while a flush runs.
 	unflushed atomic.Int64
 
@@ -93,7 +95,7 @@ func Open(dir string, opts Options) (*Store, error) {
 		}
 	}
 	if !opts.ReadOnly {
-		if err := s.dir.upgrade(); err != nil {
+		if err := s.dir.upgrade(func() error { return archive.Relabel(context.Background(), s) }); err != nil {
 			_ = s.Close()
 			return nil, err
 		}

@@ -27,6 +27,7 @@ type writer struct {
 	earliest  times
 	removed   []removal
 	erased    bool
+	relisted  []store.Key
 	// ranges counts the range deletes since the last flush that they caused.
 	ranges int
 }
@@ -61,6 +62,7 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 	defer w.batch.Reset()
 	w.now, w.term = time.Now().UnixMilli(), w.term+1
 	w.was, w.removed, w.erased, w.earliest = w.was[:0], w.removed[:0], false, noTimes()
+	w.relisted = w.relisted[:0]
 
 	for _, c := range changes {
 		c.Err = nil
@@ -89,6 +91,7 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 		return err
 	}
 	s.sweeper.note(w.removed, w.erased)
+	s.changes.add(w.relisted)
 	if w.ranges >= maxRanges {
 		w.ranges = 0
 		_, _ = s.db.AsyncFlush() // a disk error goes to fail
@@ -142,6 +145,11 @@ func (w *writer) apply(c *store.Change, was *place) error {
 	log := c.Record.Log
 	if c.Write == store.WriteAll {
 		w.setRecord(c.Key, &c.Record, was)
+	}
+	if c.Relists() {
+		if err := w.relabel(c); err != nil {
+			return fmt.Errorf("label session %q: %w", c.Key.ID, err)
+		}
 	}
 	if c.Erase != (store.LogID{}) {
 		_ = w.batch.DeleteRange(logKey(nil, c.Erase, 0), logKey(nil, c.Erase, afterAll), nil)

@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"github.com/stretchr/testify/require"
 
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	"github.com/holdfast-gateway/holdfast/runtime/store/storetest"
@@ -43,14 +44,22 @@ func dumpOf(t *testing.T, disk vfs.FS, readOnly bool) string {
 	s, err := embedded.Open("store", embedded.Options{FS: disk, ReadOnly: readOnly})
 	require.NoError(t, err)
 	defer s.Close()
-	return storetest.Dump(t, s)
+	return dumpWithLabels(t, s)
+}
+
+func dumpWithLabels(t *testing.T, s store.Store) string {
+	dump := storetest.Dump(t, s)
+	for _, l := range must(s.Find(t.Context(), store.Search{Label: machine.StatusLabel(""), Limit: 1000})) {
+		dump += fmt.Sprintln("found by label:", l.Key)
+	}
+	return dump
 }
 
 func TestAnUpgradeSurvivesAPowerCutAtAnyPoint(t *testing.T) {
 	const seed = 1
 	disk, rng := diskOfFormat1(t), rand.New(rand.NewPCG(seed, 0))
-	before := dumpOf(t, disk, true)
-	require.NotEmpty(t, before)
+	before := dumpOf(t, diskOfFormat1(t), false)
+	require.Contains(t, before, "found by label")
 
 	var mu sync.Mutex
 	var cuts []*vfs.MemFS
@@ -65,7 +74,7 @@ func TestAnUpgradeSurvivesAPowerCutAtAnyPoint(t *testing.T) {
 		return nil
 	}))})
 	mustChange(t, s, 0, add([]byte("of the new format")))
-	after := storetest.Dump(t, s)
+	after := dumpWithLabels(t, s)
 	require.NoError(t, s.Close())
 
 	seen := map[[2]string]bool{}
@@ -100,7 +109,7 @@ func TestAnUpgradeRewritesNoLog(t *testing.T) {
 
 	dumpOf(t, disk, false)
 	require.Equal(t, thisFormat, readFile(disk, "FORMAT"))
-	require.Equal(t, before, tables())
+	require.Subset(t, tables(), before)
 }
 
 func TestReadingAnOlderStoreLeavesItsFormat(t *testing.T) {

@@ -20,7 +20,9 @@ import (
 func TestMigration(t *testing.T) {
 	t.Parallel()
 	server := pgtest.Open(t)
-	formatOf := func(database string) string { return pgtest.Query(t, database, "SELECT version::text FROM holdfast.format") }
+	formatOf := func(database string) string {
+		return pgtest.Query(t, database, "SELECT version::text FROM holdfast.format")
+	}
 	ofFormat1 := func(t *testing.T) string {
 		database := server.Database(t)
 		script, err := os.ReadFile("migrations/1.sql")

@@ -167,10 +167,10 @@ func (r reader) Entries(ctx context.Context, q store.EntryRange) (entries []stor
 	return entries, err
 }
 
-func (r reader) listed(ctx context.Context, where string, args ...any) (page []store.Listed, err error) {
+func (r reader) listed(ctx context.Context, from string, args ...any) (page []store.Listed, err error) {
 	var space, id []byte
 	var record store.Record
-	err = r.eachRecord(ctx, "list sessions", `SELECT space, id, `+recordColumns+` FROM holdfast.sessions WHERE `+where,
+	err = r.eachRecord(ctx, "list sessions", `SELECT space, id, `+recordColumns+` FROM `+from,
 		args, recordTargets(&record, &space, &id), func() {
 			page = append(page, store.Listed{Key: store.Key{Space: string(space), ID: string(id)}, Record: record})
 		})
@@ -182,13 +182,13 @@ func (r reader) List(ctx context.Context, space string, after store.Position, li
 	if after == (store.Position{}) {
 		after.Updated = math.MaxInt64
 	}
-	return r.listed(ctx, `sha256(space) = sha256($1) AND (updated, id || '') < ($2, $3) ORDER BY updated DESC, id || '' DESC LIMIT $4`,
+	return r.listed(ctx, `holdfast.sessions WHERE sha256(space) = sha256($1) AND (updated, id || '') < ($2, $3) ORDER BY updated DESC, id || '' DESC LIMIT $4`,
 		[]byte(space), after.Updated, []byte(after.ID), max(limit, 0))
 }
 
 // All implements [store.Reader].
 func (r reader) All(ctx context.Context, after store.Key, limit int) ([]store.Listed, error) {
-	return r.listed(ctx, `(space, id) > ($1, $2) ORDER BY space, id LIMIT $3`, []byte(after.Space), []byte(after.ID), max(limit, 0))
+	return r.listed(ctx, `holdfast.sessions WHERE (space, id) > ($1, $2) ORDER BY space, id LIMIT $3`, []byte(after.Space), []byte(after.ID), max(limit, 0))
 }
 
 // Scan implements [store.Store].

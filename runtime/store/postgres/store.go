@@ -80,7 +80,10 @@ func Open(ctx context.Context, url string, opts Options) (*Store, error) {
 		return nil, explain(config, err)
 	}
 	if !opts.ReadOnly {
-		if err := s.adoptCopy(ctx, conn); err != nil {
+		if err = s.labelOldSessions(ctx, conn); err == nil {
+			err = s.adoptCopy(ctx, conn)
+		}
+		if err != nil {
 			_ = s.Close()
 			return nil, explain(config, err)
 		}

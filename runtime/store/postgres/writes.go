@@ -73,6 +73,7 @@ type writes struct {
 	erased, trimmed columns // logs
 	removed, added  columns // blocks
 	unset, set      columns // entries
+	labels          labelWrites
 }
 
 func (w *writes) add(c *store.Change) {
@@ -87,6 +88,7 @@ func (w *writes) add(c *store.Change) {
 	} else {
 		w.deleted.ofKey(c.Key).add()
 	}
+	w.labels.add(c)
 	if c.Erase != (store.LogID{}) {
 		w.erased.ofLog(c.Erase).add()
 	}
@@ -130,6 +132,7 @@ func (w *writes) batch(term int64) *pgx.Batch {
 			excluded.log, excluded.version, excluded.next, excluded.time, excluded.outputs, excluded.streamed,
 			coalesce(excluded.state, sessions.state), excluded.updated, excluded.due, excluded.loose, excluded.oldest)`, term)
 	w.deleted.queue(b, deleteEach("sessions", eachKey, "space = k.space AND id = k.id"))
+	w.labels.queue(b)
 
 	w.erased.queue(b, deleteEach("blocks", eachLog, "log = k.log"))
 	w.erased.queue(b, deleteEach("entries", eachLog, "log = k.log"))

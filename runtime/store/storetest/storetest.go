@@ -36,6 +36,8 @@ func Run(t *testing.T, create func(t *testing.T) Opener) {
 		{"readers see a commit whole or not at all", atomicCommits},
 		{"large batches and large values", large},
 		{"random histories agree with the model", agreesWithModel},
+		{"labels find sessions in one space and in all", findsByLabel},
+		{"the changes of lists are told once each", tellsListChanges},
 		{"shared: a session that is held is locked, and the others go on", heldSession},
 		{"shared: instances lose none of each other's updates", noLostUpdates},
 		{"shared: versions tell what changed", versions},
