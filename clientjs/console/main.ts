@@ -1,10 +1,18 @@
-import { createClient, createSessions, installPlugin, type Snapshot, socketLink } from '@holdfast/client'
+import {
+  createClient,
+  createSessionList,
+  createSessions,
+  installPlugin,
+  type Snapshot,
+  socketLink,
+} from '@holdfast/client'
 import { tabsLink } from '@holdfast/client/tabs'
 import { declareSlots } from './binding.js'
 import { openComposer } from './composer.js'
 import { byId, h, type IconName, icon, setBadge, setText } from './dom.js'
 import { createEventPanel } from './events.js'
 import { createLogin } from './login.js'
+import { createOperator } from './operator.js'
 import { createPanel } from './panels.js'
 import { createSidebar, linkTo } from './sidebar.js'
 import { openTranscript } from './transcript.js'
@@ -29,6 +37,8 @@ const samples = {
 }
 
 const settings = new URLSearchParams(location.search)
+/** The space that an admin has opened. */
+const space = settings.get('space') ?? undefined
 let page:
   | { sessionId: string; control: AbortController; composer: ReturnType<typeof openComposer> }
   | undefined
@@ -41,6 +51,7 @@ const login = createLogin(() => page && location.reload())
 const events = createEventPanel()
 const client = createClient({
   url: './',
+  space,
   token: async () => {
     await dropped
     return login.token()
@@ -49,7 +60,9 @@ const client = createClient({
   link: settings.get('link') === 'tabs' ? tabsLink() : socketLink,
   onEvent: (event) => event.sessionId === page?.sessionId && events.add(event),
 })
-const sidebar = createSidebar(createSessions({ url: './', token: login.token }), report, (sessionId) => {
+const sessions = createSessions({ url: './', token: login.token, space })
+const sessionList = createSessionList(client)
+const sidebar = createSidebar(sessionList, sessions, report, (sessionId) => {
   if (sessionId === page?.sessionId) location.hash = ''
 })
 const drawer = createPanel('sidebar', 'navigation', 860)
@@ -94,9 +107,8 @@ function route() {
   sidebar.select(sessionId)
   report()
 
-  let listed = ''
   function render(snapshot: Snapshot) {
-    const { connection, error, run, epoch } = snapshot
+    const { connection, error } = snapshot
     composer.render(snapshot)
     events.render(snapshot)
     setBadge(byId('connection'), connection, connectionLabels[connection])
@@ -104,9 +116,6 @@ function route() {
     showProblem()
     transcript(snapshot)
     if (error?.code === 'unauthorized') login.refused(error.message)
-    const news = `${connection} ${epoch} ${run?.runId} ${run?.status}`
-    if (news !== listed && connection === 'open') sidebar.refresh()
-    listed = news
   }
   control.signal.addEventListener('abort', session.subscribe(render))
   render(session.getSnapshot())
@@ -125,6 +134,14 @@ async function offerSamples() {
   }
 }
 
+/** Offers the list of all spaces, if the token is an admin's. */
+async function offerOperator() {
+  const token = login.token()
+  const response = await fetch('api/hello', { headers: token ? { authorization: `Bearer ${token}` } : {} })
+  if ((await response.json()).access !== 'admin') return
+  sessionList.subscribe(createOperator(sessions, space, report).refresh)
+}
+
 for (const button of document.querySelectorAll<HTMLElement>('[data-icon]')) {
   button.prepend(icon(button.dataset.icon as IconName))
 }
@@ -139,3 +156,4 @@ byId('drop').onclick = () => {
 addEventListener('hashchange', route)
 route()
 offerSamples().catch(() => {})
+offerOperator().catch(() => {})

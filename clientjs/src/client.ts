@@ -33,6 +33,12 @@ export interface Client {
    * Runs go on, and stored commands stay stored for their user.
    */
   close(): void
+  /** What `createSessionList` builds on. It may change in any version. */
+  readonly internal: {
+    options: GatewayOptions
+    host: SessionHost
+    tellLists?(news: 'changed' | 'clear'): void
+  }
 }
 
 /** Makes a client. It does nothing until a session is subscribed to or sent a command. */
@@ -52,6 +58,7 @@ export function createClient(options: ClientOptions): Client {
       if (handle.deref()) handle.deref()?.[news]()
       else handles.delete(sessionId)
     }
+    internal.tellLists?.(news)
   }
 
   function setUser(next: string) {
@@ -76,7 +83,7 @@ export function createClient(options: ClientOptions): Client {
       const value = await tokenOf(options, refresh)
       const claims = claimsOf(value)
       if (login === logins) {
-        claimed = claims?.sub && JSON.stringify([claims.sub, claims.holdfast?.space])
+        claimed = claims?.sub && JSON.stringify([claims.sub, options.space ?? claims.holdfast?.space])
         if (claimed) setUser(claimed)
       }
       return value
@@ -122,7 +129,10 @@ export function createClient(options: ClientOptions): Client {
     onEvent: onEvent && ((event) => guard(() => onEvent(event))),
   }
 
+  const internal: Client['internal'] = { options, host: sessionHost }
+
   return {
+    internal,
     session(sessionId, sessionOptions = {}) {
       let handle = handles.get(sessionId)?.deref()
       if (!handle) {

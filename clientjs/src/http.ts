@@ -1,6 +1,7 @@
 import { HoldfastError, refusal, tokenRequired, unreachable } from './errors.js'
 import type { Attempt } from './links/dialer.js'
 import type { LinkHost } from './links/link.js'
+import { inSpace } from './options.js'
 import type { Hello } from './protocol.js'
 
 /** A session's path below `api/`. Even escaped, an id such as `..` would name another route. */
@@ -19,14 +20,17 @@ export const query = (fields: object) => `?${new URLSearchParams(JSON.parse(JSON
 
 /** Makes a request below `api/`. Anything but a success is thrown as a HoldfastError. */
 export async function request(
-  host: Pick<LinkHost, 'base' | 'fetch'>,
+  host: Pick<LinkHost, 'base' | 'fetch' | 'space'>,
   token: string | undefined,
   path: string,
   init?: RequestInit,
 ) {
   const base = host.base()
   const headers: HeadersInit = token ? { authorization: `Bearer ${token}` } : {}
-  const response = await (host.fetch ?? fetch)(`${base}api/${path}`, { ...init, headers }).catch(() => {
+  const response = await (host.fetch ?? fetch)(inSpace(`${base}api/${path}`, host.space), {
+    ...init,
+    headers,
+  }).catch(() => {
     throw unreachable(base)
   })
   if (response.ok) return response

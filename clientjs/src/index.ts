@@ -12,6 +12,7 @@ export type {
   WebSocketClass,
 } from './links/link.js'
 export { socketLink } from './links/socket.js'
+export { createSessionList, type ListOptions, type ListSnapshot, type SessionList } from './list.js'
 export type { SessionOptions } from './log.js'
 export type { GatewayOptions } from './options.js'
 export type { OutboxStorage } from './outbox.js'
@@ -31,7 +32,7 @@ export type {
   Usage,
 } from './protocol.js'
 export type { Session, Snapshot } from './session.js'
-export { createSessions, type Sessions } from './sessions.js'
+export { createSessions, type SessionEdit, type SessionFilter, type Sessions } from './sessions.js'
 export {
   type ChatSlots,
   createSlots,

@@ -11,6 +11,8 @@ export interface GatewayOptions {
    * `refresh` tells it that a cached token will not do.
    */
   token?: string | ((need: { refresh: boolean }) => MaybeToken | Promise<MaybeToken>)
+  /** For an admin's token: the space to act in, in place of the token's own. */
+  space?: string
   /** Makes the HTTP requests. Wrap the global one to add `credentials: 'include'` for a cookie login. */
   fetch?(url: string, init: RequestInit): Promise<Response>
 }
@@ -25,6 +27,10 @@ export function baseOf({ url }: GatewayOptions): string {
   } catch {}
   throw new HoldfastError('bad_options', `url "${url}" is not like ws://127.0.0.1:8080/ws`)
 }
+
+/** Adds the `space` option to a path. */
+export const inSpace = (path: string, space?: string) =>
+  space === undefined ? path : `${path}${path.includes('?') ? '&' : '?'}space=${encodeURIComponent(space)}`
 
 /** Reads the `token` option. A token that was pasted or read from a file may end in a newline. */
 export async function tokenOf({ token }: GatewayOptions, refresh: boolean) {

@@ -143,6 +143,7 @@ export interface Hello {
   auth: 'none' | 'required' | 'accepted'
   sub?: string
   space?: string
+  access?: 'read' | 'write' | 'admin'
   heartbeatMs: number
   limits: { frameBytes: number }
 }
@@ -153,14 +154,30 @@ export type SessionFrame =
   | { type: 'pong'; head?: number }
   | { type: 'events'; events: SessionEvent[] }
   | { type: 'reset'; after: number; hasMore: boolean; reason: 'window' | 'trimmed' | 'diverged' | 'deleted' }
+  | ListFrame
+  | { type: 'relist' }
   | ErrorFrame
+
+/** A frame of a watch. It has the session's whole row, unless that was deleted. */
+export interface ListFrame {
+  type: 'session'
+  sessionId: string
+  row?: SessionRow
+}
 
 /** A row of the session list. */
 export interface SessionRow {
+  /** In an admin's list of all spaces. */
+  space?: string
   sessionId: string
   title: string
   head: number
   status: 'idle' | 'running' | 'waiting'
   /** Unix milliseconds. */
   updatedAt: number
+  metadata: Record<string, string>
+  /** The run that ended last. */
+  lastRun?: { runId: string; outcome: 'completed' | 'cancelled' | 'failed'; code?: string }
+  /** For admins: the ids by which agents of one's own know the session. */
+  threadIds?: string[]
 }

@@ -12,6 +12,7 @@ import {
   useSyncExternalStore,
 } from 'react'
 import type { Client } from './client.js'
+import { createSessionList, emptyList, type ListOptions, type ListSnapshot } from './list.js'
 import type { SessionOptions } from './log.js'
 import type { Session, Snapshot } from './session.js'
 import type { ChatSlots, NodeProps, Slots } from './slots.js'
@@ -64,6 +65,15 @@ export function useSnapshot<Part = Snapshot>(
     () => select(session.getSnapshot()),
     () => select(session.getServerSnapshot()),
   )
+}
+
+/** The live list of the provider's client. `options` may be a new object at each render. */
+export function useSessionList(options: ListOptions = {}): ListSnapshot & { loadMore(): void } {
+  const client = useClient()
+  const key = JSON.stringify(options)
+  const list = useMemo(() => createSessionList(client, JSON.parse(key)), [client, key])
+  const snapshot = useSyncExternalStore(list.subscribe, list.getSnapshot, () => emptyList)
+  return useMemo(() => ({ ...snapshot, loadMore: list.loadMore }), [snapshot, list])
 }
 
 /** The value of a plugin's store. */

@@ -3,23 +3,54 @@ import { query, request, sessionPath } from './http.js'
 import { baseOf, type GatewayOptions, tokenOf } from './options.js'
 import type { SessionRow } from './protocol.js'
 
+/** Picks sessions. All that is given must hold. */
+export interface SessionFilter {
+  /** `failed` goes by `lastRun`. */
+  status?: SessionRow['status'] | 'failed'
+  /** An empty value matches sessions without the key. */
+  metadata?: Record<string, string | undefined>
+}
+
+/** A change to a session. `metadata` is merged, and `null` removes a key. */
+export interface SessionEdit {
+  title?: string
+  metadata?: Record<string, string | null>
+}
+
+type PageQuery = SessionFilter & { limit?: number; cursor?: string }
+type Page = { sessions: SessionRow[]; next?: string }
+
 /** The sessions of the user's space. Each call is one HTTP request, and rejects with a HoldfastError. */
 export interface Sessions {
   /** One page, newest first. Pass a page's `next` as `cursor` to get the one after it. */
-  list(page?: { limit?: number; cursor?: string }): Promise<{ sessions: SessionRow[]; next?: string }>
+  list(page?: PageQuery): Promise<Page>
   get(sessionId: string): Promise<SessionRow>
+  /** Like `update`, but it makes the session if there is none. */
+  create(sessionId: string, edit?: SessionEdit): Promise<SessionRow>
+  update(sessionId: string, edit: SessionEdit): Promise<SessionRow>
   rename(sessionId: string, title: string): Promise<SessionRow>
   /** Cancels the session's runs and erases it. */
   delete(sessionId: string): Promise<void>
+  /** For admins: like `list`, but of all spaces, or of the one that it names. */
+  listAll(page?: PageQuery & { space?: string }): Promise<Page>
+  /** For admins: deletes each session of a space. */
+  eraseSpace(space: string): Promise<void>
+}
+
+function pageQuery({ metadata = {}, ...rest }: PageQuery) {
+  const filters = Object.entries(metadata).map(([key, value]) => [`metadata.${key}`, value])
+  return query({ ...rest, ...Object.fromEntries(filters) })
 }
 
 /** Manages sessions. It takes the options of `createClient`, and needs no connection. */
 export function createSessions(options: GatewayOptions): Sessions {
-  const host = { base: () => baseOf(options), fetch: options.fetch }
+  const host = { base: () => baseOf(options), fetch: options.fetch, space: options.space }
 
   async function call(path: string, init?: RequestInit, refresh = false): Promise<never> {
     try {
-      const response = await request(host, await tokenOf(options, refresh), path, init)
+      // An admin route names its own space, if any.
+      const at = path.startsWith('admin/') ? { ...host, space: undefined } : host
+      const response = await request(at, await tokenOf(options, refresh), path, init)
       return (response.status === 204 ? undefined : await response.json()) as never
     } catch (error) {
       // Something other than the gateway answered, such as a page's own index.html.
@@ -29,10 +60,18 @@ export function createSessions(options: GatewayOptions): Sessions {
       return call(path, init, true)
     }
   }
+  const edit =
+    (method: string) =>
+    async (id: string, fields: SessionEdit = {}) =>
+      call(sessionPath(id), { method, body: JSON.stringify(fields) })
   return {
-    list: (page = {}) => call(`sessions${query(page)}`),
+    list: (page = {}) => call(`sessions${pageQuery(page)}`),
+    listAll: (page = {}) => call(`admin/sessions${pageQuery(page)}`),
+    eraseSpace: (space) => call(`admin/space${query({ space })}`, { method: 'DELETE' }),
+    create: edit('PUT'),
+    update: edit('PATCH'),
     get: async (id) => call(sessionPath(id)),
-    rename: async (id, title) => call(sessionPath(id), { method: 'PATCH', body: JSON.stringify({ title }) }),
+    rename: (id, title) => edit('PATCH')(id, { title }),
     delete: async (id) => call(sessionPath(id), { method: 'DELETE' }),
   }
 }

@@ -1,7 +1,7 @@
 import type { HoldfastError } from '../errors.js'
 import type { Command, Cursor, ErrorFrame, SessionFrame } from '../protocol.js'
-import type { LinkFactory, LinkHost } from './link.js'
-import { createRelay, type Relay } from './relay.js'
+import { type LinkFactory, type LinkHost, listId } from './link.js'
+import { createListRelay, createRelay, type Relay } from './relay.js'
 
 /** What a tab says to the leader. */
 export type Request =
@@ -68,9 +68,10 @@ export function lead(
   }
 
   function resume(tab: string, sessionId: string, cursor: Cursor) {
+    const deliver = (to: string[], frame: SessionFrame) => post({ type: 'frame', to, sessionId, frame })
     const relay =
       relays.get(sessionId) ??
-      createRelay(link, sessionId, (to, frame) => post({ type: 'frame', to, sessionId, frame }))
+      (sessionId === listId ? createListRelay(link, deliver) : createRelay(link, sessionId, deliver))
     relays.set(sessionId, relay)
     relay.resume(tab, cursor)
     if (watched.has(tab)) return

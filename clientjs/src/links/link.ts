@@ -19,6 +19,9 @@ export type WebSocketClass = new (
   protocol: string,
 ) => { send(text: string): void; close(): void }
 
+/** A sink that is attached under this id, which no session can have, gets the frames of a watch. */
+export const listId = '/watch'
+
 /** What the client lends to a link. */
 export interface LinkHost {
   /** The gateway's `http:` or `https:` URL with a final slash. Throws if the one given is not valid. */
@@ -27,6 +30,8 @@ export interface LinkHost {
   token(refresh: boolean): Promise<string | undefined>
   /** Whether asking again can give another token. */
   renewable: boolean
+  /** The space that an admin acts in. Each request names it. */
+  space?: string
   heartbeatMs: number
   WebSocket?: WebSocketClass
   fetch?(url: string, init: RequestInit): Promise<Response>

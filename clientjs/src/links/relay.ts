@@ -1,5 +1,5 @@
 import type { Cursor, SessionFrame } from '../protocol.js'
-import type { Attachment, Link } from './link.js'
+import { type Attachment, type Link, listId } from './link.js'
 
 /** One session as the leading tab follows it for all tabs. */
 export interface Relay {
@@ -68,7 +68,7 @@ export function createRelay(
     } else if (frame.type === 'events') {
       deliver([...readers], frame)
       reached(frame.events.at(-1)?.seq)
-    } else {
+    } else if (frame.type === 'pong') {
       deliver([...members], frame)
       reached(frame.head)
     }
@@ -89,6 +89,35 @@ export function createRelay(
       members.delete(tab)
       readers.delete(tab)
       waiting.delete(tab)
+      if (!members.size) close()
+      return !members.size
+    },
+    close,
+  }
+}
+
+/** Shares one watch. It has no cursor, so a tab that joins is told at once, and reads the list itself. */
+export function createListRelay(link: Link, deliver: (tabs: string[], frame: SessionFrame) => void): Relay {
+  const members = new Set<string>()
+  let attachment: Attachment | undefined
+  /** The server's answer to the watch. */
+  let answer: SessionFrame | undefined
+
+  function receive(frame: SessionFrame) {
+    if (frame.type === 'ack' || frame.type === 'error') answer = frame
+    deliver([...members], frame)
+  }
+
+  const close = () => attachment?.detach()
+  return {
+    resume(tab) {
+      members.add(tab)
+      if (answer?.type === 'ack') deliver([tab], answer)
+      else if (answer) attachment?.resume()
+      else attachment ??= link.attach(listId, { cursor: () => ({}), receive })
+    },
+    leave(tab) {
+      members.delete(tab)
       if (!members.size) close()
       return !members.size
     },

@@ -1,7 +1,8 @@
 import { disconnected, HoldfastError, refusal, tokenRequired } from '../errors.js'
+import { inSpace } from '../options.js'
 import type { Hello, SessionFrame } from '../protocol.js'
 import { type Attempt, createDialer } from './dialer.js'
-import { createSinks, type LinkFactory, userOf } from './link.js'
+import { createSinks, type LinkFactory, listId, userOf } from './link.js'
 
 /** How long a socket has to answer after the page wakes or the network changes. */
 const probeMs = 3_000
@@ -18,12 +19,16 @@ type Ask = (frame: object, answer?: (frame?: Answer) => void) => void
 export const socketLink: LinkFactory = (host) => {
   /** Set while a socket is open and authenticated. */
   let ask: Ask | undefined
-  const leave = (sessionId: string) => ask?.({ type: 'leave', sessionId })
+  const leave = (sessionId: string) =>
+    ask?.(sessionId === listId ? { type: 'unwatch' } : { type: 'leave', sessionId })
   const { sinks, attach, resumeAll } = createSinks(
     (sessionId, sink) =>
-      ask?.({ type: 'resume', sessionId, ...sink.cursor() }, (answer) => {
-        if (answer && sinks.get(sessionId) === sink) sink.receive(answer)
-      }),
+      ask?.(
+        sessionId === listId ? { type: 'watch' } : { type: 'resume', sessionId, ...sink.cursor() },
+        (answer) => {
+          if (answer && sinks.get(sessionId) === sink) sink.receive(answer)
+        },
+      ),
     leave,
   )
 
@@ -32,7 +37,7 @@ export const socketLink: LinkFactory = (host) => {
     const Socket = host.WebSocket ?? globalThis.WebSocket
     if (!Socket)
       throw new HoldfastError('bad_options', "no WebSocket here: pass the one from 'ws' as an option")
-    const socket = new Socket(`ws${host.base().slice(4)}ws`, 'holdfast.v1') as WebSocket
+    const socket = new Socket(inSpace(`ws${host.base().slice(4)}ws`, host.space), 'holdfast.v1') as WebSocket
     const answers = new Map<string | undefined, (frame?: Answer) => void>()
     let lastId = 0
     let frameBytes = Infinity
@@ -100,6 +105,8 @@ export const socketLink: LinkFactory = (host) => {
         answer(frame)
       } else if (frame.type === 'pong') {
         for (const [sessionId, sink] of sinks) sink.receive({ type: 'pong', head: frame.heads?.[sessionId] })
+      } else if (frame.type === 'session' || frame.type === 'relist') {
+        sinks.get(listId)?.receive(frame)
       } else if (frame.sessionId && !frame.id) {
         sinks.get(frame.sessionId)?.receive(frame)
       } else if (frame.type === 'error' && !frame.id) {

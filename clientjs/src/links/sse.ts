@@ -3,7 +3,7 @@ import { disconnected, HoldfastError, refusal } from '../errors.js'
 import { greet, query, request, sessionPath } from '../http.js'
 import type { SessionEvent } from '../protocol.js'
 import { type Attempt, backoff, createDialer } from './dialer.js'
-import { createSinks, type LinkFactory, type Sink, userOf } from './link.js'
+import { createSinks, type LinkFactory, listId, type Sink, userOf } from './link.js'
 
 /** How long a command may go unanswered: a wait for the server, and its upload at 10 kB a second. */
 const patienceMs = (body: string) => 20_000 + Math.ceil(body.length / 10)
@@ -49,7 +49,7 @@ export const sseLink: LinkFactory = (host) => {
     try {
       after(silenceMs, attempt.fail)
       if (user && !attempt.token) await checkUser(attempt, user, signal)
-      const path = `${sessionPath(sessionId)}/events${query(sink.cursor())}`
+      const path = sessionId === listId ? 'watch' : `${sessionPath(sessionId)}/events${query(sink.cursor())}`
       const response = await request(host, attempt.token, path, { signal, cache: 'no-store' })
       const reader = (response.body as ReadableStream).pipeThrough(new TextDecoderStream()).getReader()
       const feed = createFeed(sink, signal)
@@ -124,7 +124,7 @@ function createFeed(sink: Sink, signal: AbortSignal) {
         const event: SessionEvent = JSON.parse(data)
         head = event.seq
         sink.receive({ type: 'events', events: [event] })
-      } else if (name === 'ack' || name === 'reset') {
+      } else if (name === 'ack' || name === 'reset' || name === 'session' || name === 'relist') {
         head = undefined
         sink.receive({ ...JSON.parse(data), type: name })
       } else if (name === 'session-error') {

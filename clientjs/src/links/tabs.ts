@@ -63,7 +63,7 @@ export function tabsLink(via: LinkFactory = socketLink): LinkFactory {
       })
       if (attempt.signal.aborted) return
       const user = userOf(hello)
-      const name = `holdfast 1 ${host.base()} ${user} ${JSON.stringify(claimsOf(attempt.token)?.holdfast)}`
+      const name = `holdfast 2 ${host.base()} ${user} ${JSON.stringify(claimsOf(attempt.token)?.holdfast)}`
       if (group?.name !== name) {
         leaveGroup()
         group = joinGroup(name, user, host, via, {

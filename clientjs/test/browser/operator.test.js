@@ -1,0 +1,39 @@
+import { createSessions } from '@holdfast/client'
+import { afterAll, beforeAll, expect, test } from 'vitest'
+import { click, launch, see, visit } from '../support/browser.js'
+import { sign, startServer, withLogin } from '../support/server.js'
+
+let browser
+let server
+
+beforeAll(async () => {
+  ;[browser, server] = await Promise.all([launch(), startServer({ env: withLogin })])
+})
+afterAll(() => Promise.all([browser?.close(), server?.stop()]))
+
+test("an admin finds a user's run, cancels it and erases the space, and the user's sidebar follows", async () => {
+  const problems = []
+  const open = async (token) => visit(await browser.newContext(), `${server.url}/#token=${token}`, problems)
+  const token = sign('a&b <i>')
+  const [user, admin] = await Promise.all([
+    open(token),
+    open(sign('root', { holdfast: { access: 'admin' } })),
+  ])
+  const sidebar = user.locator('#sessions')
+  await server.call('elsewhere/prompt', { text: '/approve' }, token)
+  await sidebar.getByText('Needs approval').waitFor()
+  await createSessions({ url: server.url, token }).rename('elsewhere', '<b>Refund</b>')
+  await sidebar.getByText('<b>Refund</b>').waitFor()
+  expect(await user.locator('#operator').count()).toBe(0)
+
+  await admin.getByRole('combobox', { name: 'Sessions to list' }).selectOption('All waiting')
+  await admin.getByRole('link', { name: /Refund.*user:a&b <i>/ }).click()
+  await see(admin, '/approve')
+  await click(admin, 'Stop')
+  await sidebar.getByText('Just now').waitFor()
+  await admin.getByText('No sessions').waitFor()
+  await click(admin, 'Erase space')
+  await click(admin, 'Erase')
+  await sidebar.locator('li').waitFor({ state: 'detached' })
+  expect(problems).toEqual([])
+})
