@@ -45,6 +45,25 @@ linters:
           files: ["${config-path}/runtime/signed/*.go", "!$test"]
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast, desc: signed imports nothing of ours }
+        hook:
+          files: ["${config-path}/runtime/hook/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/signed$
+            - github.com/holdfast-gateway/holdfast/runtime/types$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+        vetting:
+          files: ["${config-path}/runtime/internal/vetting/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/types$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/logread$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
         pacing:
           files: ["${config-path}/runtime/internal/pacing/*.go", "!$test"]
           list-mode: lax

@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net/http"
 	"slices"
@@ -25,6 +26,8 @@ type Principal struct {
 	Admin bool
 	// Expires ends the user's streams, but not their runs. The zero time never comes.
 	Expires time.Time
+	// Claims, unless nil, is a JSON object of all that the login says of the user. The hook and agents get it.
+	Claims json.RawMessage
 
 	// named says that Space came from ?space=, and visiting that it is not the token's own.
 	named, visiting bool

@@ -40,7 +40,7 @@ func (g *Gateway) dispatch(ctx context.Context, req request, done func(protocol.
 	case f.Type == protocol.History:
 		done(g.history(ctx, req, key))
 	default:
-		g.rt.Submit(runtime.Command{Session: key, User: req.who.Sub, Body: f.Command(), Trace: req.trace}, done)
+		g.rt.Submit(runtime.Command{Session: key, User: req.who.Sub, Claims: req.who.Claims, Body: f.Command(), Trace: req.trace}, done)
 	}
 }
 

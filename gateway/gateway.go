@@ -173,7 +173,7 @@ func (g *Gateway) hello(who *Principal) json.RawMessage {
 
 func (g *Gateway) encodeHello(who *Principal) json.RawMessage {
 	hello := protocol.Hello{
-		Type: "hello", Protocol: protocol.Version, Auth: "required", Agent: g.rt.AgentName(),
+		Type: "hello", Protocol: protocol.Version, Auth: "required", Agent: g.rt.AgentName(), Agents: g.rt.AgentNames(),
 		HeartbeatMs: g.cfg.Heartbeat.Milliseconds(), Limits: g.rt.Limits(),
 	}
 	if who != nil {

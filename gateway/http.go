@@ -196,6 +196,8 @@ func statusOf(code protocol.Code) int {
 		return http.StatusConflict
 	case protocol.TooLarge:
 		return http.StatusRequestEntityTooLarge
+	case protocol.Refused:
+		return http.StatusUnprocessableEntity
 	case protocol.RateLimited:
 		return http.StatusTooManyRequests
 	case protocol.Unavailable:

@@ -15,6 +15,10 @@ type PromptCommand struct {
 	// LastRunID, with Replaces, is the newest started run that the sender knows of.
 	LastRunID string
 	Context   json.RawMessage
+	// Agent names who is to answer. If it is empty, the default one does.
+	Agent string
+	// Metadata is JSON that is kept on the user's message.
+	Metadata json.RawMessage
 }
 
 // CancelCommand stops a run, or the active one if RunID is empty.
@@ -36,7 +40,10 @@ func (ApproveCommand) command() {}
 func (f Frame) Command() Command {
 	switch {
 	case f.Type == Prompt:
-		return PromptCommand{RunID: f.RunID, Text: f.Text, IfBusy: f.IfBusy, Replaces: f.Replaces, LastRunID: f.LastRunID, Context: f.Context}
+		return PromptCommand{
+			RunID: f.RunID, Text: f.Text, IfBusy: f.IfBusy, Replaces: f.Replaces, LastRunID: f.LastRunID, Context: f.Context,
+			Agent: f.Agent, Metadata: f.Metadata,
+		}
 	case f.Type == Cancel:
 		return CancelCommand{RunID: f.RunID}
 	case f.Type == Approve && f.Approved != nil:

@@ -20,7 +20,7 @@ func fieldsOf(frameType string) (required, optional []string, ok bool) {
 	case Resume:
 		return []string{"sessionId"}, []string{"after", "afterTime", "compact", "window"}, true
 	case Prompt:
-		return []string{"sessionId", "text"}, []string{"runId", "ifBusy", "replaces", "lastRunId", "context"}, true
+		return []string{"sessionId", "text"}, []string{"runId", "ifBusy", "replaces", "lastRunId", "context", "agent", "metadata"}, true
 	case Cancel:
 		return []string{"sessionId"}, []string{"runId"}, true
 	case Approve:

@@ -15,6 +15,7 @@ const (
 	Busy               Code = "busy"
 	Conflict           Code = "conflict"
 	TooLarge           Code = "too_large"
+	Refused            Code = "refused"
 	RateLimited        Code = "rate_limited"
 	Unavailable        Code = "unavailable"
 	Internal           Code = "internal"
@@ -24,6 +25,8 @@ const (
 type Error struct {
 	Code    Code   `json:"code"`
 	Message string `json:"message"`
+	// Reason is the hook's own code, in an error that is [Refused].
+	Reason string `json:"reason,omitempty"`
 	// Retry says whether the same frame may succeed later.
 	Retry bool `json:"retry"`
 }

@@ -75,6 +75,7 @@ type Data struct {
 	Status   string `json:"status,omitempty"`
 	Outcome  string `json:"outcome,omitempty"`
 	By       string `json:"by,omitempty"`
+	Agent    string `json:"agent,omitempty"`
 
 	Args      json.RawMessage `json:"args,omitempty"`
 	Output    json.RawMessage `json:"output,omitempty"`

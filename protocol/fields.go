@@ -31,6 +31,8 @@ func (f *Frame) set(name string, raw json.RawMessage, limits Limits) (err *Error
 		f.Replaces, err = v.id()
 	case "lastRunId":
 		f.LastRunID, err = v.id()
+	case "agent":
+		f.Agent, err = v.text(idBytes)
 	case "approvalId":
 		f.ApprovalID, err = v.id()
 	case "after":
@@ -56,6 +58,8 @@ func (f *Frame) set(name string, raw json.RawMessage, limits Limits) (err *Error
 		f.IfBusy, err = v.ifBusy()
 	case "context":
 		f.Context, err = v.value(limits.ContextBytes, limits.JSONDepth)
+	case "metadata":
+		f.Metadata, err = v.value(ValueBytes, limits.JSONDepth)
 	case "value":
 		f.Value, err = v.value(ValueBytes, limits.JSONDepth)
 	}

@@ -46,6 +46,8 @@ type Frame struct {
 	Replaces  string          `json:"replaces,omitempty"`
 	LastRunID string          `json:"lastRunId,omitempty"`
 	Context   json.RawMessage `json:"context,omitempty"`
+	Agent     string          `json:"agent,omitempty"`
+	Metadata  json.RawMessage `json:"metadata,omitempty"`
 
 	ApprovalID string          `json:"approvalId,omitempty"`
 	Approved   *bool           `json:"approved,omitempty"`
@@ -60,13 +62,14 @@ type Hello struct {
 	Type     string `json:"type"`
 	Protocol int    `json:"protocol"`
 	// Auth is "none", "required" or "accepted".
-	Auth        string `json:"auth"`
-	Agent       string `json:"agent"`
-	Sub         string `json:"sub,omitempty"`
-	Space       string `json:"space,omitempty"`
-	Access      string `json:"access,omitempty"` // "read", "write" or "admin"
-	HeartbeatMs int64  `json:"heartbeatMs"`
-	Limits      Limits `json:"limits"`
+	Auth        string   `json:"auth"`
+	Agent       string   `json:"agent"`
+	Agents      []string `json:"agents"`
+	Sub         string   `json:"sub,omitempty"`
+	Space       string   `json:"space,omitempty"`
+	Access      string   `json:"access,omitempty"` // "read", "write" or "admin"
+	HeartbeatMs int64    `json:"heartbeatMs"`
+	Limits      Limits   `json:"limits"`
 }
 
 // Answer is the one reply to a client frame: an "ack", an "error" or a "pong".

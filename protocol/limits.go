@@ -30,7 +30,7 @@ const (
 	AnonymousFrameBytes = 16 << 10
 	// EventsFrameBytes bounds a frame of events, unless it holds just one.
 	EventsFrameBytes = 256 << 10
-	// ValueBytes bounds an approval's value and its reason: the answer to a form.
+	// ValueBytes bounds an approval's value and its reason, which are the answer to a form, and a prompt's metadata.
 	ValueBytes = 64 << 10
 	// TitleBytes bounds a session's title, which is stored with each change of its state.
 	TitleBytes = 512

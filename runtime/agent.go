@@ -61,12 +61,20 @@ type RunInfo struct {
 	RunID   string
 	// User is the verified subject who sent the prompt.
 	User string
+	// Claims is a JSON object of what the login said of the user then, or nil.
+	Claims json.RawMessage
 	// Thread is random, and the same for all runs of a session until it is deleted.
 	Thread string
 	// Prompt is the text that started the run.
 	Prompt string
 	// Context is the JSON that came with the prompt, or nil. The client wrote it: do not trust it.
 	Context json.RawMessage
+	// SessionMetadata is the session's metadata. Users write it, but for the keys that start with "admin.".
+	SessionMetadata map[string]string
+	// System is what the hook adds to the agent's system prompt. Users must not see it.
+	System string
+	// AllowedTools, unless nil, names the only tools that the hook allows. [Turn].Tools has no others.
+	AllowedTools []string
 }
 
 // Invocation is one call of a [Tool].

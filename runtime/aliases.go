@@ -26,6 +26,20 @@ type (
 	Approval = types.Approval
 )
 
+// What the hook is asked, and answers. Package [types] has the contract of each.
+type (
+	// Hook is [types.Hook].
+	Hook = types.Hook
+	// HookRequest is [types.HookRequest].
+	HookRequest = types.HookRequest
+	// HookAnswer is [types.HookAnswer].
+	HookAnswer = types.HookAnswer
+	// Refusal is [types.Refusal].
+	Refusal = types.Refusal
+	// CredentialsRequest is [types.CredentialsRequest].
+	CredentialsRequest = types.CredentialsRequest
+)
+
 // The types of a store. Package [store] has the contract of each.
 type (
 	// Key is [store.Key].

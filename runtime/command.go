@@ -1,8 +1,10 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -13,6 +15,8 @@ import (
 type Command struct {
 	Session Key
 	User    string
+	// Claims, unless nil, is a JSON object of what the login says of the user.
+	Claims json.RawMessage
 	// Body comes from a frame that has passed [protocol.DecodeFrame], or would.
 	Body protocol.Command
 	// Trace is the W3C traceparent of the request, if it had one.
@@ -21,15 +25,26 @@ type Command struct {
 
 // Submit applies a command, and calls done once with its answer. An ack means that
 // the command is durable. One session's commands take effect in the order of the
-// calls. Submit does not wait; done must not block, and must not call the runtime.
+// calls, but a prompt that waits for the hook holds up only prompts and its own cancel.
+// Submit does not wait; done must not block, and must not call the runtime.
 func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
 	if cmd.Session.Space == "" || !protocol.ValidID(cmd.Session.ID) {
 		done(protocol.Refusal(protocol.Errorf(protocol.BadFrame, "a session needs a space and a valid sessionId")))
 		return
 	}
-	a := machine.ActionOf(cmd.Body, machine.Sender{User: cmd.User, Trace: cmd.Trace}, newRunID)
+	from := machine.Sender{User: cmd.User, Claims: cmd.Claims, Trace: cmd.Trace}
+	if prompt, ok := cmd.Body.(protocol.PromptCommand); ok && rt.vetting != nil {
+		prompt.RunID = cmp.Or(prompt.RunID, newRunID())
+		rt.vetting.Prompt(cmd.Session, prompt, from, done)
+		return
+	}
+	a := machine.ActionOf(cmd.Body, from, newRunID)
 	if a == nil {
 		done(protocol.Refusal(protocol.Errorf(protocol.BadFrame, "expected a prompt, a cancel, or an approve with approved")))
+		return
+	}
+	if cancel, ok := cmd.Body.(protocol.CancelCommand); ok && rt.vetting != nil {
+		rt.vetting.After(cmd.Session, cancel.RunID, func() { rt.submit(cmd.Session, a, done) })
 		return
 	}
 	rt.submit(cmd.Session, a, done)

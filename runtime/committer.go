@@ -153,7 +153,7 @@ func (c *committer) commit() {
 // env gives what a decision must know of this instance now.
 func (rt *Runtime) env() machine.Env {
 	return machine.Env{
-		Rules: rt.cfg.rules(), Owner: rt.id, Shared: rt.shared != nil,
+		Rules: rt.rules, Owner: rt.id, Shared: rt.shared != nil,
 		Draining: rt.draining.Load(), Stopping: rt.stopping.Load(), Admit: rt.admission.Promise,
 	}
 }

@@ -2,7 +2,6 @@ package runtime
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -10,14 +9,20 @@ import (
 	"github.com/rs/zerolog"
 )
 
-// Config sets up a [Runtime]. Store and Agent are required. Any other zero field takes its default.
+// Config sets up a [Runtime]. Store is required, and Agent or Agents. Any other zero field takes its default.
 type Config struct {
 	// Store stays the caller's to close, after the runtime.
 	Store Store
+	// Agent answers the prompts that name no other.
 	Agent Agent
 	// AgentName is announced to clients. The default is "custom".
 	AgentName string
-	// Tools are the tools that the agent can call. Their names differ.
+	// Agents are further agents. Without Agent, the first is the default.
+	Agents []NamedAgent
+	// Hook, if set, is asked about each prompt. HookTimeout bounds a prompt's wait for it. The default is 5 seconds.
+	Hook        Hook
+	HookTimeout time.Duration
+	// Tools are the tools that each agent can call. Their names differ.
 	Tools []Tool
 	// Toolbox gives further tools, which may change while the runtime runs. It is called
 	// before each step and each tool call, and must not block. Tools wins over it on a name.
@@ -60,6 +65,7 @@ type Config struct {
 // WithDefaults gives c with the default in each zero field that has one.
 func (c Config) WithDefaults() Config {
 	c.AgentName = cmp.Or(c.AgentName, "custom")
+	c.HookTimeout = cmp.Or(c.HookTimeout, 5*time.Second)
 	c.MaxSteps = cmp.Or(c.MaxSteps, 100)
 	c.StepTimeout = cmp.Or(c.StepTimeout, time.Hour)
 	c.ToolTimeout = cmp.Or(c.ToolTimeout, 10*time.Minute)
@@ -82,23 +88,10 @@ func (c Config) WithDefaults() Config {
 	return c
 }
 
-// tools gives a copy of the tools as they are now.
-func (c *Config) tools() []Tool {
-	tools := slices.Clone(c.Tools)
-	if c.Toolbox != nil {
-		for _, tool := range c.Toolbox() {
-			if !slices.ContainsFunc(c.Tools, func(fixed Tool) bool { return fixed.Name == tool.Name }) {
-				tools = append(tools, tool)
-			}
-		}
-	}
-	return tools
-}
-
 // rules gives what the state machine must know of c.
-func (c *Config) rules() machine.Rules {
+func (c *Config) rules(listed machine.Agents) machine.Rules {
 	return machine.Rules{
-		Agent: c.AgentName, QueuedPrompts: c.Limits.QueuedPrompts, MaxSteps: c.MaxSteps, RunTextBytes: c.MaxRunTextBytes, RunDataBytes: c.MaxRunDataBytes,
+		Agents: listed, QueuedPrompts: c.Limits.QueuedPrompts, MaxSteps: c.MaxSteps, RunTextBytes: c.MaxRunTextBytes, RunDataBytes: c.MaxRunDataBytes,
 		ApprovalMillis: c.ApprovalTimeout.Milliseconds(), LeaseMillis: c.Lease.Milliseconds(), RetentionMillis: c.Retention.Milliseconds(),
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -43,14 +45,16 @@ type execution struct {
 }
 
 type prepared struct {
-	ctx  context.Context
-	info RunInfo
+	ctx   context.Context
+	info  RunInfo
+	agent *NamedAgent
 }
 
 // ownInfo gives a copy that an agent or a tool may change in place.
 func (p prepared) ownInfo() RunInfo {
 	info := p.info
-	info.Context = bytes.Clone(info.Context)
+	info.Context, info.Claims = bytes.Clone(info.Context), bytes.Clone(info.Claims)
+	info.SessionMetadata, info.AllowedTools = maps.Clone(info.SessionMetadata), slices.Clone(info.AllowedTools)
 	return info
 }
 
@@ -96,6 +100,10 @@ func (rt *Runtime) newExecutionLocked(s *session, view logread.View) *execution 
 	e.awaitsToken = rt.cfg.Observer.FirstToken != nil && r.Step == 0 && r.Recoveries == 0
 	e.ctx, e.cancel = context.WithCancel(context.Background())
 	e.prepare = sync.OnceValues(func() (prepared, error) {
+		agent, err := rt.agents.named(r.Agent)
+		if err != nil {
+			return prepared{}, err
+		}
 		value, err := view.Entry(e.ctx, machine.PromptName(r.ID))
 		if err != nil {
 			return prepared{}, err
@@ -104,12 +112,15 @@ func (rt *Runtime) newExecutionLocked(s *session, view logread.View) *execution 
 		if json.Unmarshal(value, &p) != nil {
 			return prepared{}, logread.ErrGone
 		}
-		info := RunInfo{Session: s.key, RunID: r.ID, User: r.User, Thread: view.State.Thread, Prompt: p.Text, Context: p.Context}
-		ctx, end := rt.trace(e.ctx, Operation{Kind: "run", Name: rt.cfg.AgentName, Session: s.key, RunID: r.ID, Parent: p.Trace})
+		info := RunInfo{
+			Session: s.key, RunID: r.ID, User: r.User, Thread: view.State.Thread, Prompt: p.Text, Context: p.Context,
+			Claims: p.Claims, SessionMetadata: view.State.Metadata, System: p.System, AllowedTools: p.Tools,
+		}
+		ctx, end := rt.trace(e.ctx, Operation{Kind: "run", Name: agent.Name, Session: s.key, RunID: r.ID, Parent: p.Trace})
 		if rt.cfg.Tracer != nil {
 			context.AfterFunc(e.ctx, func() { end(nil) })
 		}
-		return prepared{ctx, info}, nil
+		return prepared{ctx, info, agent}, nil
 	})
 	rt.admission.Take(s.key, e.user)
 	return e

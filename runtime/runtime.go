@@ -19,6 +19,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/maintenance"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/pacing"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/vetting"
 	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/rs/zerolog"
@@ -28,7 +29,11 @@ var errStopped = protocol.Errorf(protocol.Unavailable, "the server is restarting
 
 // Runtime is one instance's runs and readers. Its methods may be called at once.
 type Runtime struct {
-	cfg Config
+	cfg    Config
+	agents roster
+	rules  machine.Rules
+	// vetting is nil unless there is a hook.
+	vetting *vetting.Lines
 	// id tells this instance's leases from those of others, and from those of its own earlier lives.
 	id     string
 	shared SharedStore // nil unless the store is one
@@ -59,25 +64,17 @@ type Runtime struct {
 
 // Start starts a runtime, which goes on with the runs that the store holds unfinished.
 func Start(cfg Config) (*Runtime, error) {
-	if cfg.Store == nil || cfg.Agent == nil {
-		return nil, errors.New("runtime.Config needs a Store and an Agent")
+	if cfg.Store == nil {
+		return nil, errors.New("runtime.Config needs a Store")
 	}
-	names := map[string]bool{}
-	for _, tool := range cfg.Tools {
-		if tool.Name == "" || tool.Run == nil || names[tool.Name] {
-			return nil, fmt.Errorf("tool %q needs a name of its own and a Run function", tool.Name)
-		}
-		names[tool.Name] = true
-	}
-	if checker, ok := cfg.Agent.(ToolChecker); ok {
-		if err := checker.CheckTools(cfg.tools()); err != nil {
-			return nil, err
-		}
+	agents, err := newRoster(cfg.WithDefaults())
+	if err != nil {
+		return nil, err
 	}
 	var logQueue *logqueue.Queue
 	cfg.Log, logQueue = logqueue.New(cfg.Log)
 	rt := &Runtime{
-		cfg: cfg.WithDefaults(), id: rand.Text()[:12], logQueue: logQueue,
+		cfg: cfg.WithDefaults(), agents: agents, id: rand.Text()[:12], logQueue: logQueue,
 		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		sessions: map[Key]*session{}, schedule: pacing.New[*session](), stopped: make(chan struct{}),
 		recent: eventlog.Recent{Limit: eventlog.RecentBytes},
@@ -87,6 +84,14 @@ func Start(cfg Config) (*Runtime, error) {
 	rt.shared, _ = cfg.Store.(SharedStore)
 	ctx, cancel := context.WithCancel(context.Background())
 	rt.cancel = cancel
+	listed, all := agents.names()
+	rt.rules = rt.cfg.rules(listed)
+	if cfg.Hook != nil {
+		rt.vetting = vetting.New(ctx, vetting.Options{
+			Hook: cfg.Hook, Timeout: rt.cfg.HookTimeout, Listed: listed, All: all, PromptBytes: rt.cfg.Limits.PromptBytes,
+			Read: rt.withView, Submit: rt.submit, Log: rt.rareLog,
+		})
+	}
 	if rt.shared == nil {
 		// No lease can be a living owner's, so none is waited for.
 		keys, err := cfg.Store.Scan(ctx, store.Due, store.Never, math.MaxInt32)
@@ -119,9 +124,6 @@ func (rt *Runtime) maintenanceOptions() maintenance.Options {
 		Submit: rt.submit, Loaded: rt.schedule.Loaded, Draining: rt.draining.Load, LogDamage: rt.logDamage,
 	}
 }
-
-// AgentName is [Config].AgentName, or its default.
-func (rt *Runtime) AgentName() string { return rt.cfg.AgentName }
 
 // Limits are [Config].Limits, with their defaults.
 func (rt *Runtime) Limits() protocol.Limits { return rt.cfg.Limits }
@@ -176,6 +178,9 @@ func (rt *Runtime) Close() {
 			s.flushDraftLocked()
 			s.pending = nil
 		})
+		if rt.vetting != nil {
+			rt.vetting.Wait()
+		}
 		waitAtMost(&rt.working, time.Second)
 		rt.logQueue.Flush()
 	})

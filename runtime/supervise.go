@@ -17,8 +17,9 @@ import (
 )
 
 var (
-	errTimeout = errors.New("timed out")
-	errPanic   = errors.New("panicked")
+	errTimeout  = errors.New("timed out")
+	errToolGone = errors.New("the tool is no longer available, and did not run")
+	errPanic    = errors.New("panicked")
 )
 
 // supervise calls work, which is an agent's or a tool's code, and then finish, once.
@@ -55,8 +56,8 @@ func (e *execution) logError(op Operation) *zerolog.Event {
 
 func (e *execution) takeStep(view logread.View) {
 	cfg, r := &e.rt.cfg, view.State.Run
-	op := Operation{Kind: "model", Name: cfg.AgentName, Session: view.Key, RunID: r.ID}
-	t := &Turn{Step: r.Step, Tools: cfg.tools(), exec: e, view: view}
+	op := Operation{Kind: "model", Name: cmp.Or(r.Agent, e.rt.AgentName()), Session: view.Key, RunID: r.ID}
+	t := &Turn{Step: r.Step, exec: e, view: view}
 	t.session, t.turn = e.session, t
 	p, err := e.prepare()
 	if err != nil {
@@ -64,13 +65,16 @@ func (e *execution) takeStep(view logread.View) {
 		return
 	}
 	t.RunInfo = p.ownInfo()
-	for i := range t.Tools {
-		t.Tools[i].Schema = slices.Clone(t.Tools[i].Schema)
-	}
 	// Reading the prompt has grown this stack. Thousands of streams are faster on small ones.
 	e.rt.working.Go(func() {
 		e.supervise(p.ctx, op, cfg.StepTimeout,
-			func(ctx context.Context) (any, error) { return nil, wellFormed(cfg.Agent.Step(ctx, t)) },
+			func(ctx context.Context) (any, error) {
+				t.Tools = p.agent.toolsFor(ctx, p)
+				for i := range t.Tools {
+					t.Tools[i].Schema = slices.Clone(t.Tools[i].Schema)
+				}
+				return nil, wellFormed(p.agent.Agent.Step(ctx, t))
+			},
 			func(_ any, err error) { e.endStep(t, op, err) })
 	})
 }
@@ -125,15 +129,18 @@ func (e *execution) runTool(view logread.View, c machine.OpenCall) {
 	if err == nil {
 		event, err = view.Event(e.ctx, c.Seq)
 	}
-	tools := cfg.tools()
-	i := slices.IndexFunc(tools, func(tool Tool) bool { return tool.Name == event.Data.Name })
-	if err != nil || i < 0 || e.ctx.Err() != nil {
-		fail(errors.New("the tool is no longer available, and did not run"))
+	if err != nil || e.ctx.Err() != nil {
+		fail(errToolGone)
 		return
 	}
 	op := Operation{Kind: "tool", Name: event.Data.Name, Session: view.Key, RunID: p.info.RunID}
 	e.supervise(p.ctx, op, cfg.ToolTimeout,
 		func(ctx context.Context) (any, error) {
+			tools := p.agent.toolsFor(ctx, p)
+			i := slices.IndexFunc(tools, func(tool Tool) bool { return tool.Name == event.Data.Name })
+			if i < 0 || ctx.Err() != nil {
+				return resultOf(nil, errToolGone, cfg.Limits.ToolOutputBytes), errToolGone
+			}
 			// Encoding runs the tool's own MarshalJSON, so it is supervised too.
 			value, err := tools[i].Run(ctx, Invocation{RunInfo: p.ownInfo(), CallID: c.ID, Args: event.Data.Args})
 			return resultOf(value, err, cfg.Limits.ToolOutputBytes), err

@@ -25,7 +25,7 @@ func TestTheFlagsDefaultsAreTheLibrarysAndEachLimitIsInTheManual(t *testing.T) {
 	command, err := newParser(t.Context(), &commands).Parse([]string{"serve"})
 	require.NoError(t, err)
 	flags := commands.Serve.Limits
-	rt, gw := runtime.Config{Lease: commands.Serve.Lease}, gateway.Config{}
+	rt, gw := runtime.Config{Lease: commands.Serve.Lease, HookTimeout: commands.Serve.Backend.HookTimeout}, gateway.Config{}
 	commands.Serve.Limits.apply(&rt, &gw)
 	gw.Limits.Sockets = flags.MaxSockets // before this machine's limit on files lowered it
 	require.Equal(t, gateway.DefaultLimits(), gw.Limits)

@@ -12,6 +12,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/mcp"
 	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 )
 
@@ -64,7 +65,11 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		return err
 	}
 	defer stopTelemetry()
-	stopAgent, err := c.Agent.open(ctx, &rtConfig, transport, gwConfig.Auth != nil)
+	tools := mcp.Options{Transport: transport}
+	if err := c.Backend.setHook(&rtConfig, &tools); err != nil {
+		return err
+	}
+	stopAgent, err := c.Agent.open(ctx, &rtConfig, tools, gwConfig.Auth != nil)
 	if err != nil {
 		return err
 	}

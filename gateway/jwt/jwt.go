@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	gojwt "github.com/golang-jwt/jwt/v5"
@@ -136,7 +137,13 @@ func (v *Verifier) Authenticate(ctx context.Context, c gateway.Credentials) (*ga
 			return nil, err
 		}
 	}
-	return principalOf(claims)
+	who, err := principalOf(claims)
+	if err != nil {
+		return nil, err
+	}
+	// The payload as it was signed keeps large numbers exact.
+	who.Claims, err = gojwt.NewParser().DecodeSegment(strings.Split(token.Raw, ".")[1])
+	return who, err
 }
 
 // Sign makes an HS256 token that a [Verifier] with the same cfg turns back into who,

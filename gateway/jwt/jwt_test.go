@@ -169,12 +169,14 @@ func TestAGrantIsObeyedOrRefusedButNeverIgnored(t *testing.T) {
 			continue
 		}
 		require.NoError(t, err, grant)
-		want.Sub, want.Expires = "alice", who.Expires
+		require.Contains(t, string(who.Claims), `"sub":"alice"`)
+		want.Sub, want.Expires, want.Claims = "alice", who.Expires, who.Claims
 		require.Equal(t, want, who)
 
 		token, err = Sign(Config{Secret: []byte(secret)}, *want)
 		require.NoError(t, err)
 		who, _ = v.Authenticate(t.Context(), gateway.Credentials{Token: token})
+		want.Claims = who.Claims
 		require.Equal(t, want, who)
 	}
 }

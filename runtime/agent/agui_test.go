@@ -215,7 +215,7 @@ func TestAGUIThreadsAreApartAndTheUserIsTheVerifiedOne(t *testing.T) {
 		t.Errorf("threads: %s, %s, %s, %s", thread(0), thread(1), thread(2), thread(3))
 	}
 	equal(t, "props", w.request(0).Get("forwardedProps").Raw,
-		`{"holdfast":{"context":{"user":"admin"},"runId":"r","sessionId":"a","space":"space","user":"auth0|é"},"model":"m","tier":1}`)
+		`{"holdfast":{"claims":{},"context":{"user":"admin"},"runId":"r","sessionId":"a","sessionMetadata":{},"space":"space","user":"auth0|é"},"model":"m","tier":1}`)
 	equal(t, "system", w.request(0).Get("messages.0.content").Str, "Be kind.")
 }
 

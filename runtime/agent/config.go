@@ -16,6 +16,8 @@ type Config struct {
 	URL string
 	// Key authenticates to the upstream, and is removed from each error message.
 	Key string
+	// Headers go with each request, and their values are removed from each error message.
+	Headers map[string]string
 	// Model is required, except by agui and aisdk.
 	Model string
 	// System is the system prompt.

@@ -74,7 +74,9 @@ type Message struct {
 	FromUser  bool
 	Text      string
 	Reasoning string
-	Calls     []Call
+	// Note is what the hook gave the model with a user's message. Users must not see it.
+	Note  string
+	Calls []Call
 	// Approvals are the answers to the step's questions. Those of tools are not here.
 	Approvals []Approval
 	// Private is what the step gave to Turn.Keep, if it ended well.

@@ -36,7 +36,7 @@ func (p *proxy) Step(ctx context.Context, turn *runtime.Turn) error {
 			return remote.Request{}, err
 		}
 		r := newReader(ctx, turn, past)
-		return remote.Request{Body: p.input(turn, past, r.runID), InputTokens: int64(overhead + past.tokens), Read: r.read, End: r.end}, nil
+		return remote.Request{Body: p.input(turn, past, r.runID), Runs: past.runs, InputTokens: int64(overhead + past.tokens), Read: r.read, End: r.end}, nil
 	})
 }
 
@@ -50,9 +50,9 @@ func (p *proxy) input(turn *runtime.Turn, past *past, runID string) map[string]a
 		tools[i] = map[string]any{"name": tool.Name, "description": tool.Description, "parameters": history.Schema(tool)}
 	}
 	// The client's own JSON stays a level down, where it cannot pass for what was verified.
-	props := map[string]any{"holdfast": map[string]any{
-		"user": turn.User, "space": turn.Session.Space, "sessionId": turn.Session.ID, "runId": turn.RunID, "context": turn.Context,
-	}}
+	about := remote.About(turn, past.runs)
+	about["context"] = turn.Context
+	props := map[string]any{"holdfast": about}
 	if p.endpoint.Model != "" {
 		props["model"] = p.endpoint.Model
 	}

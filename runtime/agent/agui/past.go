@@ -29,6 +29,7 @@ func keptOf(m runtime.Message) (kept keptStep, ok bool) {
 
 // past is what a request says of the conversation so far.
 type past struct {
+	runs     history.Runs
 	messages []message
 	tokens   int
 	state    json.RawMessage
@@ -78,7 +79,7 @@ func loadPast(ctx context.Context, turn *runtime.Turn, budget int, repeated bool
 	}
 	current := newest[0]
 	_, p.unkept, _ = p.spell(current)
-	p.customs, p.tokens = current.Customs, runs.Tokens()
+	p.runs, p.customs, p.tokens = runs, current.Customs, runs.Tokens()
 	if i := slices.IndexFunc(p.customs, func(d protocol.Data) bool { return d.Name == stateEvent }); i >= 0 {
 		p.state = p.customs[i].Value // A request that was cut may have changed it.
 	}

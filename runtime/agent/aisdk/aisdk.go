@@ -44,18 +44,20 @@ func (r *route) Step(ctx context.Context, turn *runtime.Turn) error {
 			return remote.Request{}, err
 		}
 		reader := newReader(ctx, turn, r.endpoint, runs[0])
-		return remote.Request{Body: r.body(turn, conversation(runs)), InputTokens: int64(runs.Tokens()), Read: reader.read, End: reader.end}, nil
+		return remote.Request{Body: r.body(turn, runs), Runs: runs, InputTokens: int64(runs.Tokens()), Read: reader.read, End: reader.end}, nil
 	})
 }
 
 // body is what useChat posts. The operator's fields win over those of the prompt's context.
-func (r *route) body(turn *runtime.Turn, messages []message) map[string]any {
+func (r *route) body(turn *runtime.Turn, runs history.Runs) map[string]any {
+	messages := conversation(runs)
 	given := objectOf(turn.Context)
 	for _, name := range reserved {
 		delete(given, name)
 	}
 	fields := map[string]any{"id": uuid.NewSHA1(uuid.Nil, []byte(turn.Thread)), "messages": messages, "trigger": "submit-message"}
 	maps.Copy(fields, given)
+	fields["holdfast"] = remote.About(turn, runs)
 	if last := messages[len(messages)-1]; last.Role == "assistant" {
 		fields["messageId"] = last.ID
 	}

@@ -3,6 +3,7 @@ package mcp
 import (
 	"fmt"
 	"hash/crc32"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -26,6 +27,7 @@ type catalog struct {
 }
 
 type entry struct {
+	server string
 	name   string
 	tool   runtime.Tool
 	listed bool
@@ -41,6 +43,25 @@ func (c *catalog) tools() []runtime.Tool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.current
+}
+
+// toolsOf gives those of some servers.
+func (c *catalog) toolsOf(servers []string) (tools []runtime.Tool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.entries {
+		if e.listed && slices.Contains(servers, e.server) {
+			tools = append(tools, e.tool)
+		}
+	}
+	return tools
+}
+
+// beside gives an empty catalog that gives out none of this one's names.
+func (c *catalog) beside() *catalog {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return &catalog{known: map[*source]map[string]*entry{}, taken: maps.Clone(c.taken)}
 }
 
 // update replaces the tools of some servers. New tools that want the same name all get longer ones.
@@ -100,7 +121,7 @@ func (c *catalog) replaceLocked(l listing, wanted map[string]int) {
 					name = withSuffix(base, fmt.Sprint(n))
 				}
 			}
-			e = &entry{name: name}
+			e = &entry{server: l.from.Name, name: name}
 			known[tool.Name], c.taken[name], c.entries = e, true, append(c.entries, e)
 		}
 		if !isASCII(tool.Name) {

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -13,10 +12,9 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/jsonfile"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 	"github.com/tailscale/hujson"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 )
 
 // Server says how to reach one MCP server: by Command over stdio, or by URL over streamable HTTP.
@@ -41,22 +39,24 @@ type Server struct {
 	Exclude, Include []string
 	// Shared is the operator's word that all users may reach the same instance.
 	Shared bool
+	// PerUser gives each user a connection of their own to URL. See [Options.Credentials].
+	PerUser bool
 }
 
 // fileEntry is a server in a file, with the spellings of the programs that people copy it from.
 type fileEntry struct {
-	Type, Command, Cwd      string
-	EnvFile                 string
-	URL, ServerURL, HTTPURL string
-	Args                    []scalar
-	Env, Headers            map[string]scalar
-	Allow                   []string
-	AutoApprove             []string
-	AlwaysAllow             []string
-	DisabledTools           []string
-	ExcludeTools            []string
-	IncludeTools            []string
-	Shared, Disabled        bool
+	Type, Command, Cwd        string
+	EnvFile                   string
+	URL, ServerURL, HTTPURL   string
+	Args                      []scalar
+	Env, Headers              map[string]scalar
+	Allow                     []string
+	AutoApprove               []string
+	AlwaysAllow               []string
+	DisabledTools             []string
+	ExcludeTools              []string
+	IncludeTools              []string
+	Shared, Disabled, PerUser bool
 }
 
 // scalar is a string, or a number or boolean that was left unquoted.
@@ -77,43 +77,24 @@ func ReadFile(path string) ([]Server, error) {
 }
 
 func parse(data []byte, path string) ([]Server, error) {
-	data, err := decodeText(data)
+	file, err := jsonfile.Parse(data, path)
 	if err != nil {
 		return nil, err
 	}
-	if len(bytes.TrimSpace(data)) == 0 {
-		return nil, errors.New("line 1: the file is empty")
-	}
-	if bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")) {
-		return nil, errors.New("line 1: remove the Markdown fence (```) around the JSON")
-	}
-	root, err := hujson.Parse(append(data[:len(data):len(data)], '\n')) // The newline ends a last comment.
-	if err != nil {
-		// The parser would quote the value, which may be a key.
-		message, _, quoted := strings.Cut(strings.TrimPrefix(err.Error(), "hujson: "), "invalid literal")
-		if quoted {
-			message += `not a JSON value; a string needs straight double quotes, and \\ for each backslash`
-		}
-		return nil, errors.New(message)
-	}
-	root.Standardize()
-	line := func(offset int) int { return 1 + bytes.Count(data[:min(offset, len(data))], []byte("\n")) }
+	root, line := &file.Root, file.Line
 	list := cmp.Or(root.Find("/mcpServers"), root.Find("/servers"), root.Find("/mcp/servers"), &hujson.Value{})
 	object, ok := list.Value.(*hujson.Object)
 	if !ok {
 		return nil, fmt.Errorf(`line %d: expected an object {"mcpServers": {"NAME": {…}}}`, line(list.StartOffset))
 	}
-	known := editorVariables(path, cmp.Or(root.Find("/inputs"), root.Find("/mcp/inputs")))
 	var servers []Server
 	seen := map[string]bool{}
 	for _, member := range object.Members {
-		name := member.Name.Value.(hujson.Literal).String()
+		name := jsonfile.Name(member)
 		var entry fileEntry
-		at := member.Name.StartOffset
-		err := json.Unmarshal(hujson.Value{Value: member.Value.Value}.Pack(), &entry)
-		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			at = member.Value.StartOffset + int(wrong.Offset)
-			err = fmt.Errorf("%s cannot be a JSON %s", cmp.Or(strings.ToLower(wrong.Field), "the entry"), wrong.Value)
+		at, err := jsonfile.Decode(member.Value, "the entry", &entry)
+		if err == nil {
+			at = member.Name.StartOffset
 		}
 		switch {
 		case err == nil && entry.Disabled:
@@ -122,7 +103,7 @@ func parse(data []byte, path string) ([]Server, error) {
 			err = errors.New("an earlier server has the same name")
 		case err == nil:
 			var server Server
-			server, err = entry.server(name, known)
+			server, err = entry.server(name, file.Expander())
 			servers, seen[name] = append(servers, server), true
 		}
 		if err != nil {
@@ -132,30 +113,23 @@ func parse(data []byte, path string) ([]Server, error) {
 	return servers, nil
 }
 
-// decodeText gives a file as UTF-8, by its byte-order mark.
-func decodeText(data []byte) ([]byte, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return data, err
-}
-
-func (e fileEntry) server(name string, known map[string]string) (Server, error) {
-	x := expander{known: known}
+func (e fileEntry) server(name string, x *jsonfile.Expander) (Server, error) {
 	s := Server{
-		Name: name, Command: x.path(e.Command), Dir: x.path(e.Cwd), URL: x.expand(cmp.Or(e.HTTPURL, e.URL, e.ServerURL)),
-		Env: x.values(e.Env), Headers: x.values(e.Headers),
-		Allow: trimmed(slices.Concat(e.Allow, e.AutoApprove, e.AlwaysAllow)), Shared: e.Shared,
+		Name: name, Command: x.Path(e.Command), Dir: x.Path(e.Cwd), URL: x.Expand(cmp.Or(e.HTTPURL, e.URL, e.ServerURL)),
+		Env: x.Values(e.Env), Headers: x.Values(e.Headers),
+		Allow: trimmed(slices.Concat(e.Allow, e.AutoApprove, e.AlwaysAllow)), Shared: e.Shared, PerUser: e.PerUser,
 		Exclude: trimmed(slices.Concat(e.DisabledTools, e.ExcludeTools)), Include: trimmed(e.IncludeTools),
 	}
 	for _, arg := range e.Args {
-		s.Args = append(s.Args, x.scalar(arg))
+		s.Args = append(s.Args, x.Scalar(arg))
 	}
 	if e.EnvFile != "" {
-		x.addEnvFile(s.Env, x.path(e.EnvFile))
+		x.AddEnvFile(s.Env, x.Path(e.EnvFile))
 	}
 	if e.Type == "sse" {
 		return s, errors.New(`the type "sse" is not supported; use the server's streamable HTTP URL, which usually ends in /mcp`)
 	}
-	return s, cmp.Or(x.err, s.check())
+	return s, cmp.Or(x.Err, s.check())
 }
 
 // trimmed removes the spaces around each name, with which a tool that is turned off would be offered.
@@ -178,6 +152,9 @@ func (s Server) check() error {
 	if (s.Command == "") == (s.URL == "") {
 		return errors.New(`it needs either "command" or "url"`)
 	}
+	if s.PerUser && (s.URL == "" || s.Shared) {
+		return errors.New(`"perUser" needs a "url", and excludes "shared"`)
+	}
 	if _, err := upstream.ParseURL(s.URL); s.URL != "" && err != nil {
 		return fmt.Errorf("its url %w", err)
 	}
@@ -195,7 +172,7 @@ var secretArg = regexp.MustCompile(`(?i)(?:key|token|secret|password|bearer)[=: 
 func (s Server) secrets() []string {
 	secrets := slices.Collect(maps.Values(s.Env))
 	for _, value := range s.Headers {
-		secrets = append(secrets, value[strings.LastIndexByte(value, ' ')+1:]) // Without a scheme such as "Bearer".
+		secrets = append(secrets, upstream.WithoutScheme(value))
 	}
 	// A server that fails to start often repeats its arguments.
 	for _, match := range secretArg.FindAllStringSubmatch(strings.Join(s.Args, " "), -1) {

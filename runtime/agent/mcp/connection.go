@@ -100,7 +100,7 @@ func (l *link) newTransport(conn *connection) (sdk.Transport, func() string) {
 	life, end := context.WithCancel(l.life)
 	shield := &httpShield{
 		translator: l.translator, client: &http.Client{Transport: l.transport, CheckRedirect: sameServer},
-		headers: l.Headers, life: life, streams: &l.workers, turns: l.turns,
+		headers: l.Headers, granted: &l.granted, life: life, streams: &l.workers, turns: l.turns,
 	}
 	transport := &sdk.StreamableClientTransport{Endpoint: strings.TrimSpace(l.URL), HTTPClient: &http.Client{Transport: shield}, MaxEventSize: -1}
 	return transport, func() string {

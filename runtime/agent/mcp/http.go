@@ -31,6 +31,7 @@ type httpShield struct {
 	translator
 	client  *http.Client
 	headers map[string]string
+	granted *grant
 	// life ends with the connection, and streams waits for what reads from the server.
 	life    context.Context
 	streams *sync.WaitGroup
@@ -50,9 +51,6 @@ func sameServer(req *http.Request, via []*http.Request) error {
 // RoundTrip carries one request of the SDK's. An error fails that request alone.
 func (h *httpShield) RoundTrip(req *http.Request) (*http.Response, error) {
 	req = req.Clone(req.Context())
-	for name, value := range h.headers {
-		req.Header.Set(name, value)
-	}
 	call, err := callIn(req)
 	if err != nil {
 		return nil, err
@@ -115,6 +113,10 @@ func (h *httpShield) notify(req *http.Request) (*http.Response, error) {
 // send sends a copy of req, so that req can be sent again.
 func (h *httpShield) send(ctx context.Context, req *http.Request) (_ *http.Response, err error) {
 	req = req.Clone(ctx)
+	for name, value := range h.headers {
+		req.Header.Set(name, value)
+	}
+	h.granted.addTo(req.Header)
 	if req.GetBody != nil {
 		if req.Body, err = req.GetBody(); err != nil {
 			return nil, err

@@ -26,6 +26,8 @@ const (
 // link is the way to one server. It connects again when a request finds the connection gone.
 type link struct {
 	Server
+	// granted holds further headers, if the link is one user's.
+	granted    grant
 	translator translator
 	transport  http.RoundTripper
 	// turns admits large HTTP answers.
@@ -144,7 +146,7 @@ func (l *link) close() {
 	l.workers.Wait()
 }
 
-func (l *link) redact(text string) string { return upstream.Redact(text, l.secrets()) }
+func (l *link) redact(text string) string { return upstream.Redact(l.granted.hide(text), l.secrets()) }
 
 func (l *link) errorf(format string, args ...any) error {
 	return fmt.Errorf("MCP server %q %s", l.Name, l.redact(fmt.Sprintf(format, args...)))

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"context"
+	"encoding/json"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -85,6 +86,17 @@ func (s *source) follow() {
 	}
 }
 
+// stale reports whether the tools may have changed since the last list, once a list that is under way has ended.
+func (s *source) stale(ctx context.Context) bool {
+	select {
+	case listed := <-s.listed:
+		s.listed <- listed
+		return listed != s.changes.Load()
+	case <-ctx.Done():
+		return true
+	}
+}
+
 func (s *source) refresh(ctx context.Context) error {
 	var listed int64
 	select {
@@ -156,17 +168,21 @@ func (s *source) tool(tool *sdk.Tool, instructions string) runtime.Tool {
 		// A server's annotations are its own claim, and count for nothing here.
 		NeedsApproval: !slices.Contains(s.Allow, name),
 		Run: func(ctx context.Context, call runtime.Invocation) (any, error) {
-			before := s.changes.Load()
-			result, err := s.call(ctx, name, call.Args)
-			if err != nil {
-				return nil, err
-			}
-			if s.changes.Load() != before { // The model's next step should see the tools that this call brought.
-				ctx, cancel := context.WithTimeout(ctx, relistWait)
-				defer cancel()
-				_ = s.refresh(ctx) // follow tries again, and logs why.
-			}
-			return output(result)
+			return s.callTool(ctx, name, call.Args)
 		},
 	}
+}
+
+func (s *source) callTool(ctx context.Context, name string, args json.RawMessage) (any, error) {
+	before := s.changes.Load()
+	result, err := s.call(ctx, name, args)
+	if err != nil {
+		return nil, err
+	}
+	if s.changes.Load() != before { // The model's next step should see the tools that this call brought.
+		ctx, cancel := context.WithTimeout(ctx, relistWait)
+		defer cancel()
+		_ = s.refresh(ctx) // The next try logs why.
+	}
+	return output(result)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/types"
+	"github.com/tidwall/gjson"
 )
 
 // gathered is a Message that is being put together.
@@ -113,6 +114,7 @@ func (t *transcript) add(e *protocol.Event) {
 	switch e.Type {
 	case protocol.MessageUser:
 		d := &gathered{Message: types.Message{ID: data.MessageID, FromUser: true}}
+		d.Note = gjson.GetBytes(t.private[machine.PrivateName(e.Seq)], "note").Str
 		d.text.WriteString(data.Text)
 		t.messages, t.current = append(t.messages, d), nil
 	case protocol.MessageStarted:

@@ -11,16 +11,21 @@ import (
 type RunEntry struct {
 	Seq     int64  `json:"seq"` // of its first event
 	Started *int64 `json:"started,omitempty"`
-	Digest  []byte `json:"digest"` // SHA-256 of its text
+	Digest  []byte `json:"digest"` // of what the client sent
 }
 
 func runName(runID string) string { return "run/" + runID }
 
 // PromptEntry is what a run's execution needs. It is removed when the run ends.
 type PromptEntry struct {
-	Text    string          `json:"text"`
-	Context json.RawMessage `json:"context,omitempty"`
-	Trace   string          `json:"trace,omitempty"`
+	Text     string          `json:"text"`
+	Context  json.RawMessage `json:"context,omitempty"`
+	Trace    string          `json:"trace,omitempty"`
+	Claims   json.RawMessage `json:"claims,omitempty"`
+	Metadata json.RawMessage `json:"metadata,omitempty"`
+	Briefing
+	// Tools, unless nil, names the only ones that the hook allows.
+	Tools []string `json:"tools,omitzero"`
 }
 
 // PromptName names a run's [PromptEntry].

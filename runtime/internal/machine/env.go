@@ -7,8 +7,7 @@ import (
 
 // Rules are the operator's settings that a decision depends on.
 type Rules struct {
-	// Agent names the default agent.
-	Agent string
+	Agents Agents
 
 	QueuedPrompts, MaxSteps                      int
 	RunTextBytes, RunDataBytes                   int

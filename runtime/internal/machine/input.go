@@ -1,9 +1,10 @@
 package machine
 
 import (
-	"crypto/sha256"
+	"encoding/json"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/types"
 )
 
 // Input is one thing to decide on: an action, or else an output of the run's execution.
@@ -21,6 +22,8 @@ type Action interface {
 type Sender struct {
 	// User is the verified subject.
 	User string
+	// Claims is what the login says of the user, as JSON.
+	Claims json.RawMessage
 	// Trace is the W3C traceparent of the request, if it had one.
 	Trace string
 }
@@ -32,7 +35,7 @@ func ActionOf(command protocol.Command, from Sender, newRunID func() string) Act
 		if c.RunID == "" {
 			c.RunID = newRunID()
 		}
-		return &prompt{PromptCommand: c, Sender: from, digest: sha256.Sum256([]byte(c.Text)), textBytes: EscapedLen(c.Text)}
+		return Prompt(c, from, types.HookAnswer{})
 	case protocol.CancelCommand:
 		return cancel{c.RunID}
 	case protocol.ApproveCommand:

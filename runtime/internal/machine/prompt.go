@@ -1,36 +1,46 @@
 package machine
 
 import (
-	"bytes"
-	"crypto/sha256"
+	"cmp"
 	"slices"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/types"
 )
 
 // prompt admits a prompt: it starts a run, queues one, or is found to be a duplicate.
 type prompt struct {
 	protocol.PromptCommand
 	Sender
-	digest [sha256.Size]byte
-	// textBytes is the size of the text as JSON.
-	textBytes int
+	Hook   types.HookAnswer
+	digest []byte
+	// bytes is the size of what it stores, as JSON.
+	bytes int
 	// later is read while the decision is suspended, if the prompt replaces a run.
 	later laterRuns
 }
 
-// The text is stored twice: in an event and in an entry.
-func (p *prompt) traits() Traits { return Traits{Bytes: 2*p.textBytes + len(p.Context)} }
+// Prompt gives the action that admits a prompt with its RunID, as the hook has changed it.
+func Prompt(c protocol.PromptCommand, from Sender, hook types.HookAnswer) Action {
+	p := &prompt{PromptCommand: c, Sender: from, Hook: hook, digest: digestOf(c)}
+	p.Text = cmp.Or(hook.Text, c.Text)
+	p.bytes = EscapedLen(p.Text) + len(p.Metadata) + len(p.Context) + len(p.Claims) + hookBytes(hook)
+	return p
+}
+
+// All but the context is stored twice at most: in an event and in an entry, or in two entries.
+func (p *prompt) traits() Traits { return Traits{Bytes: 2*p.bytes - len(p.Context)} }
 
 func (p *prompt) apply(d *Decision) protocol.Answer {
 	st := d.State
 	var known RunEntry
 	if d.get(runName(p.RunID), &known) {
-		if !bytes.Equal(known.Digest, p.digest[:]) {
-			return refuse(protocol.Conflict, "runId %s was used with other text; choose a new runId", p.RunID)
-		}
-		return promptAck(p.RunID, known.Seq, true)
+		return known.repeated(p.RunID, p.digest)
+	}
+	agent, setup, unknown := p.assignment(d)
+	if unknown != nil {
+		return protocol.Refusal(unknown)
 	}
 	d.startNext()
 	busy := st.Run != nil || len(st.Queue) > 0
@@ -52,7 +62,7 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 		return refuse(protocol.Busy, "another run is active, and ifBusy is reject")
 	case waits && len(st.Queue) >= d.QueuedPrompts:
 		return refuse(protocol.Busy, "the session's queue is full, with %d prompts", len(st.Queue))
-	case !waits:
+	case !waits && !p.Hook.NoAgent:
 		if overLimit := d.askPlace(p.User); overLimit != nil {
 			return protocol.Refusal(overLimit)
 		}
@@ -66,18 +76,25 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	if interrupts && st.Run != nil {
 		d.endRun(protocol.RunCancelled, protocol.Data{})
 	}
-	q := queued{RunID: p.RunID, User: p.User, Agent: d.Agent, Seq: d.Record.Next, Steer: p.IfBusy == protocol.Steer, Bytes: p.textBytes + len(p.Context)}
-	entry := RunEntry{Seq: q.Seq, Digest: p.digest[:]}
-	d.put(PromptName(q.RunID), q.Seq, PromptEntry{Text: p.Text, Context: p.Context, Trace: p.Trace})
+	q := queued{
+		RunID: p.RunID, User: p.User, Seq: d.Record.Next, Steer: p.IfBusy == protocol.Steer, Bytes: p.bytes,
+		Agent: agent, Setup: setup, NoAgent: p.Hook.NoAgent,
+	}
+	entry := RunEntry{Seq: q.Seq, Digest: p.digest}
+	stored := PromptEntry{
+		Text: p.Text, Context: p.Context, Trace: p.Trace, Claims: p.Claims, Metadata: p.Metadata,
+		Briefing: Briefing{System: p.Hook.System, Note: p.Hook.Note}, Tools: p.Hook.Tools,
+	}
+	d.put(PromptName(q.RunID), q.Seq, stored)
 	if waits {
-		d.put(runName(q.RunID), d.log(protocol.RunQueued, protocol.Data{RunID: q.RunID, Text: p.Text}), entry)
+		d.put(runName(q.RunID), d.log(protocol.RunQueued, protocol.Data{RunID: q.RunID, Text: p.Text, Metadata: p.Metadata}), entry)
 		at := len(st.Queue)
 		if interrupts {
 			at = 0
 		}
 		st.Queue = slices.Insert(st.Queue, at, q)
 	} else {
-		d.startRun(q, entry, p.Text, replaced)
+		d.startRun(q, entry, stored, replaced)
 	}
 	return promptAck(q.RunID, q.Seq, false)
 }
@@ -93,13 +110,25 @@ func TitleOf(text string) string {
 	return strings.Clone(strings.TrimSpace(line[:WholeCharacters(line[:min(len(line), titleBytes)])]))
 }
 
-func (d *Decision) startRun(q queued, entry RunEntry, text string, replaces *int64) {
-	seq := d.log(protocol.RunStarted, protocol.Data{RunID: q.RunID, Replaces: replaces})
-	d.log(protocol.MessageUser, protocol.Data{RunID: q.RunID, MessageID: d.nextID("m"), Text: text, By: q.User})
+func (d *Decision) startRun(q queued, entry RunEntry, p PromptEntry, replaces *int64) {
+	seq := d.log(protocol.RunStarted, protocol.Data{RunID: q.RunID, Replaces: replaces, Agent: q.Agent})
+	d.logPrompt(p, protocol.Data{RunID: q.RunID, By: q.User})
 	entry.Started = &seq
 	d.put(runName(q.RunID), seq, entry)
 	d.put(StartName(seq), seq, StartEntry{Time: d.Record.Time, Replaces: replaces})
-	d.State.Run = &Run{ID: q.RunID, User: q.User, Agent: q.Agent, Seq: seq, Started: d.Record.Time, TextEnd: d.Record.Streamed + int64(d.RunTextBytes)}
+	d.State.Run = &Run{ID: q.RunID, User: q.User, Agent: q.Agent, Setup: q.Setup, Seq: seq, Started: d.Record.Time, TextEnd: d.Record.Streamed + int64(d.RunTextBytes)}
+	if q.NoAgent {
+		d.endRun(protocol.RunCompleted, protocol.Data{})
+	}
+}
+
+// logPrompt logs a user's message, with the hook's briefing as its private entry.
+func (d *Decision) logPrompt(p PromptEntry, data protocol.Data) {
+	data.MessageID, data.Text, data.Metadata = d.nextID("m"), p.Text, p.Metadata
+	seq := d.log(protocol.MessageUser, data)
+	if p.Briefing != (Briefing{}) {
+		d.put(PrivateName(seq), seq, p.Briefing)
+	}
 }
 
 // startNext starts the first queued prompt, if no run is active and there is a place for it.
@@ -120,7 +149,8 @@ func (d *Decision) startNext() {
 	d.get(PromptName(q.RunID), &p)
 	// The entry moves up with its run, or retention could cut between the two.
 	d.put(PromptName(q.RunID), d.Record.Next, p)
-	d.startRun(q, entry, p.Text, nil)
+	d.startRun(q, entry, p, nil)
+	d.startNext() // if no agent was to answer that one
 }
 
 // dequeue takes a prompt off the queue. Its run entry then belongs to the next event.
@@ -136,7 +166,7 @@ func (d *Decision) dequeue(i int) (queued, RunEntry) {
 // joinSteering moves the prompts that steer from the queue into the active run, as far as they fit in the commit.
 func (d *Decision) joinSteering() {
 	for {
-		i := slices.IndexFunc(d.State.Queue, func(q queued) bool { return q.Steer })
+		i := slices.IndexFunc(d.State.Queue, d.steers)
 		if i < 0 {
 			return
 		}
@@ -147,7 +177,7 @@ func (d *Decision) joinSteering() {
 		var p PromptEntry
 		d.get(PromptName(q.RunID), &p)
 		d.put(PromptName(q.RunID), 0, nil)
-		d.log(protocol.MessageUser, protocol.Data{RunID: d.State.Run.ID, MessageID: d.nextID("m"), Text: p.Text, By: q.User, Joined: q.RunID})
+		d.logPrompt(p, protocol.Data{RunID: d.State.Run.ID, By: q.User, Joined: q.RunID})
 	}
 }
 

@@ -47,8 +47,11 @@ type queued struct {
 	User  string `json:"user"`
 	Seq   int64  `json:"seq"`
 	Steer bool   `json:"steer,omitempty"`
-	Agent string `json:"agent,omitempty"`
-	// Bytes is the size of its text and context, as they are stored.
+	// Agent and Setup become the run's. With NoAgent, the run ends as soon as it has started.
+	Agent   string `json:"agent,omitempty"`
+	Setup   string `json:"setup,omitempty"`
+	NoAgent bool   `json:"noAgent,omitempty"`
+	// Bytes is the size of its prompt, as that is stored.
 	Bytes int `json:"bytes,omitempty"`
 }
 
@@ -60,6 +63,8 @@ type Run struct {
 	Started int64  `json:"started"`
 	// Agent names who answers. A run of format 1 has none, and gets the default.
 	Agent string `json:"agent,omitempty"`
+	// Setup is a digest of the system prompt and the tools that the hook gave it, if any.
+	Setup string `json:"setup,omitempty"`
 
 	Step         int  `json:"step,omitempty"`
 	Stepping     bool `json:"stepping,omitempty"`

@@ -95,7 +95,11 @@ func (a *Agent) Step(ctx context.Context, turn *runtime.Turn) error {
 	if err != nil { // They came after the start, and must not fail each prompt.
 		a.rareLog.Error().Err(err).Msg("tools are not offered to the model")
 	}
-	s := step{Agent: a, turn: turn, system: history.System(a.endpoint.System, tools), tools: tools, overhead: history.Overhead(a.endpoint.System, tools)}
+	system := a.endpoint.System
+	if turn.System != "" {
+		system = strings.TrimSpace(system + "\n\n" + turn.System)
+	}
+	s := step{Agent: a, turn: turn, system: history.System(system, tools), tools: tools, overhead: history.Overhead(system, tools)}
 	if err := s.load(ctx); err != nil {
 		return err
 	}

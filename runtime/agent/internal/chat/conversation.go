@@ -81,6 +81,9 @@ func (s *step) conversation() (messages []Message, prefix []byte) {
 		if strings.TrimSpace(m.Text) == "" {
 			m.Text = ""
 		}
+		if strings.TrimSpace(m.Note) != "" {
+			prompts = append(prompts, m.Note)
+		}
 		switch {
 		case m.FromUser && m.Text == "":
 			prompts = append(prompts, "(empty message)")

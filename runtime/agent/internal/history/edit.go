@@ -63,7 +63,7 @@ func edited(messages []runtime.Message, edits map[string]Edit, current bool) (ke
 			if text, reasoning := cut(m.Text), cut(m.Reasoning); text != m.Text || reasoning != m.Reasoning {
 				m.Text, m.Reasoning, m.Private = text, reasoning, nil // which would hold them whole
 			}
-			m.Calls = withOutputs(m.Calls, cut)
+			m.Note, m.Calls = cut(m.Note), withOutputs(m.Calls, cut)
 		}
 		kept = append(kept, m)
 	}

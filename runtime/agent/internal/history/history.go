@@ -30,6 +30,16 @@ func (r Runs) Messages() []runtime.Message {
 	return messages
 }
 
+// Notes gives what the hook added to the prompts, oldest first.
+func (r Runs) Notes() (notes []string) {
+	for _, m := range r.Messages() {
+		if m.Note != "" {
+			notes = append(notes, m.Note)
+		}
+	}
+	return notes
+}
+
 // Tokens estimates the size of r.
 func (r Runs) Tokens() (sum int) {
 	for _, run := range r {
@@ -53,7 +63,7 @@ func tokens(messages []runtime.Message) int { return tokensUpTo(messages, 1<<30)
 func tokensUpTo(messages []runtime.Message, limit int) (sum int) {
 	limit += len(cutMark)
 	for _, message := range messages {
-		size := min(len(message.Text), limit)
+		size := min(len(message.Text), limit) + min(len(message.Note), limit)
 		if len(message.Calls) > 0 {
 			size += min(len(message.Reasoning), limit)
 		}

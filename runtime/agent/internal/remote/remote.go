@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 	"github.com/tidwall/gjson"
 )
@@ -20,6 +21,8 @@ import (
 // Request is one attempt's body, and the reader of its reply.
 type Request struct {
 	Body any
+	// Runs is the conversation that it holds.
+	Runs history.Runs
 	// InputTokens goes into the estimate that is logged unless the reader gives a usage.
 	InputTokens int64
 	// Read takes each event. An error of its own ends the step.
@@ -48,6 +51,7 @@ func Step(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, prepare
 		}
 		if fault, ok := errors.AsType[*upstream.Fault](err); ok {
 			a.judge(fault)
+			fault.Hide(append(request.Runs.Notes(), turn.System))
 		}
 		return err
 	})

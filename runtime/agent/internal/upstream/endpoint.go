@@ -17,6 +17,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/tidwall/gjson"
+	"golang.org/x/net/http/httpguts"
 )
 
 // Endpoint is an upstream, with its settings checked and their defaults filled in.
@@ -56,6 +57,15 @@ func New(cfg agent.Config, reserved ...string) (*Endpoint, error) {
 	cfg.Log, _ = logqueue.New(cfg.Log) // an agent is never closed, so nothing flushes it
 	e := &Endpoint{Config: cfg, Query: address.Query(), url: address, secrets: append(URLSecrets(address), cfg.Key)}
 	e.URL = address.String()
+	for name, value := range cfg.Headers {
+		switch {
+		case !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value):
+			return nil, fmt.Errorf("the agent's header %.40q has a name or a value that HTTP cannot carry", name)
+		case strings.HasPrefix(strings.ToLower(name), "holdfast-"):
+			return nil, fmt.Errorf("the agent's headers cannot set %q, which the agent fills in itself", name)
+		}
+		e.secrets = append(e.secrets, WithoutScheme(value))
+	}
 	// A redirect would send the key elsewhere, or send a request twice.
 	e.client = &http.Client{Transport: cfg.Transport, CheckRedirect: func(*http.Request, []*http.Request) error {
 		return http.ErrUseLastResponse
@@ -135,6 +145,9 @@ const errorBytes = 64 << 10
 // Do sends a request once. Any error, and any status but success, is a [Fault].
 // It is the HTTP client that the vendors' SDKs are given.
 func (e *Endpoint) Do(req *http.Request) (*http.Response, error) {
+	for name, value := range e.Headers {
+		req.Header.Set(name, value)
+	}
 	res, err := e.client.Do(req)
 	if err != nil {
 		return nil, transportFault(req.URL.Host, err)

@@ -118,7 +118,7 @@ func (p problem) after(cause string) string {
 	if p.words() == "" {
 		return cause
 	}
-	return cause + " It said: " + addresses.ReplaceAllString(p.words(), "[…]")
+	return cause + saidMark + addresses.ReplaceAllString(p.words(), "[…]")
 }
 
 func headerWait(header http.Header) time.Duration {

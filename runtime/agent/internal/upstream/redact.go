@@ -31,6 +31,12 @@ func URLSecrets(address *url.URL) []string {
 	return secrets
 }
 
+// WithoutScheme gives the secret in a header's value, which may follow a word such as "Bearer".
+func WithoutScheme(value string) string {
+	value = strings.TrimSpace(value)
+	return value[strings.LastIndexByte(value, ' ')+1:]
+}
+
 // Redact makes a message safe to show: one line of bounded length, without the
 // secrets, and without the partly starred keys that providers quote.
 func Redact(message string, secrets []string) string {
@@ -65,6 +71,31 @@ func withoutWords(message, prompt string) string {
 		return word
 	})
 }
+
+// Hide takes texts that neither users nor the log may see out of what the upstream said, which may quote them.
+func (f *Fault) Hide(private []string) {
+	for _, text := range private {
+		if strings.TrimSpace(text) == "" {
+			continue
+		}
+		scrub := func(said string) string {
+			if len(text) >= secretChars {
+				said = strings.ReplaceAll(said, text, quoted)
+			}
+			return WithoutQuotes(said, []string{text})
+		}
+		// Single words are left in a message that may be ours, or one that an agent wrote for users.
+		if cause, said, found := strings.Cut(f.Message, saidMark); found {
+			f.Message = cause + saidMark + withoutWords(scrub(said), text)
+		} else {
+			f.Message = scrub(f.Message)
+		}
+		f.Detail, f.Reason = withoutWords(scrub(f.Detail), text), scrub(f.Reason)
+	}
+}
+
+// saidMark stands before the upstream's own words in a message for users.
+const saidMark = " It said: "
 
 // WithoutQuotes gives the start of a message without the runs of four words or more that one of texts holds.
 func WithoutQuotes(message string, texts []string) string {

@@ -1,4 +1,4 @@
-package mcp
+package jsonfile
 
 import (
 	"cmp"
@@ -60,14 +60,17 @@ func projectFolder(path, cwd, home string) string {
 	return folder
 }
 
-// expander fills in ${NAME}, ${env:NAME}, ${NAME:-default} and ${input:id}, and keeps an error.
-type expander struct {
+// Expander fills in ${NAME}, ${env:NAME}, ${NAME:-default} and ${input:id}, and keeps an error.
+type Expander struct {
 	// known holds the values for names that the environment lacks.
 	known map[string]string
-	err   error
+	// Trusted lets it fill in Holdfast's own variables, which tool servers never get.
+	Trusted bool
+	Err     error
 }
 
-func (x *expander) expand(text string) string {
+// Expand gives a text with its variables filled in.
+func (x *Expander) Expand(text string) string {
 	return variable.ReplaceAllStringFunc(text, func(reference string) string {
 		parts := variable.FindStringSubmatch(reference)
 		name, fallback := parts[1], parts[2]
@@ -84,44 +87,46 @@ func (x *expander) expand(text string) string {
 			value, set = x.known[name]
 		}
 		switch {
-		case isOurs(name):
-			x.err = fmt.Errorf("%s is Holdfast's own, and is not given to tool servers", name)
+		case isOurs(name) && !x.Trusted:
+			x.Err = fmt.Errorf("%s is Holdfast's own, and is not given to tool servers", name)
 		case !set && fallback == "":
-			x.err = missing
+			x.Err = missing
 		}
 		return cmp.Or(value, strings.TrimPrefix(fallback, ":-"))
 	})
 }
 
-// path also takes ~ for the home folder.
-func (x *expander) path(text string) string {
+// Path is like Expand, and also takes ~ for the home folder.
+func (x *Expander) Path(text string) string {
 	if text == "~" || strings.HasPrefix(text, "~/") {
 		text = "${userHome}" + text[1:]
 	}
-	return x.expand(text)
+	return x.Expand(text)
 }
 
-func (x *expander) scalar(raw scalar) string {
+// Scalar expands a string, or gives a number or boolean that was left unquoted.
+func (x *Expander) Scalar(raw json.RawMessage) string {
 	var text string
 	switch {
 	case raw[0] == '{' || raw[0] == '[':
-		x.err = errors.New("each of args, env and headers must be a string")
+		x.Err = errors.New("each of args, env and headers must be a string")
 	case json.Unmarshal(raw, &text) != nil:
 		return string(raw)
 	}
-	return x.expand(text)
+	return x.Expand(text)
 }
 
-func (x *expander) values(raw map[string]scalar) map[string]string {
+// Values expands each value as Scalar does.
+func (x *Expander) Values(raw map[string]json.RawMessage) map[string]string {
 	values := make(map[string]string, len(raw))
 	for name, value := range raw {
-		values[name] = x.scalar(value)
+		values[name] = x.Scalar(value)
 	}
 	return values
 }
 
-// addEnvFile adds the variables of a .env file that env lacks, but not Holdfast's own, which the same file may hold.
-func (x *expander) addEnvFile(env map[string]string, path string) {
+// AddEnvFile adds the variables of a .env file that env lacks, but not Holdfast's own, which the same file may hold.
+func (x *Expander) AddEnvFile(env map[string]string, path string) {
 	if !filepath.IsAbs(path) {
 		path = filepath.Join(x.known["workspaceFolder"], path)
 	}
@@ -130,12 +135,12 @@ func (x *expander) addEnvFile(env map[string]string, path string) {
 		data, err = decodeText(data)
 	}
 	if err != nil {
-		x.err = cmp.Or(x.err, fmt.Errorf("cannot read its envFile: %w", err))
+		x.Err = cmp.Or(x.Err, fmt.Errorf("cannot read its envFile: %w", err))
 		return
 	}
 	values, err := godotenv.UnmarshalBytes(data)
 	if err != nil {
-		x.err = fmt.Errorf("its envFile %s must be lines of NAME=VALUE", path) // The parser would quote the values.
+		x.Err = fmt.Errorf("its envFile %s must be lines of NAME=VALUE", path) // The parser would quote the values.
 	}
 	for name, value := range values {
 		if _, set := env[name]; !set && name != "" && !isOurs(name) {
