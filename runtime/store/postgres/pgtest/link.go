@@ -2,10 +2,12 @@ package pgtest
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"net/url"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -53,15 +55,20 @@ func (l *Link) Cut() { l.proxy.Stop() }
 // Restore undoes Cut.
 func (l *Link) Restore(t testing.TB) {
 	t.Helper()
-	if err := l.proxy.Start(); err != nil {
-		t.Fatalf("start toxiproxy: %v", err)
+	// A child process that another test is starting holds a copy of the closed listener until its exec.
+	err := l.proxy.Start()
+	for deadline := time.Now().Add(patience); errors.Is(err, syscall.EADDRINUSE) && time.Now().Before(deadline); err = l.proxy.Start() {
+		time.Sleep(10 * time.Millisecond)
 	}
+	check(t, err)
 }
 
 // Redirect closes each connection, and leads new ones to another server.
 func (l *Link) Redirect(t testing.TB, to *Server) {
 	t.Helper()
-	check(t, l.proxy.Update(&toxiproxy.Proxy{Listen: l.proxy.Listen, Upstream: to.admin.Host, Enabled: true}))
+	l.Cut()
+	l.proxy.Upstream = to.admin.Host
+	l.Restore(t)
 }
 
 // Delay makes all that the database sends from now on arrive that much later. Call it once.
