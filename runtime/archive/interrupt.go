@@ -14,9 +14,13 @@ import (
 
 // Interrupt ends each unfinished run of a store with run.failed and the code
 // "interrupted". It is for a copy, whose runs may go on in the original, and which
-// no runtime has open. It executes no agent and no tool.
+// no runtime has open. It executes no agent and no tool, and drops the webhooks
+// that wait, which are the original's to send.
 func Interrupt(ctx context.Context, db store.Store) (Transfer, error) {
 	var done Transfer
+	if err := db.DropWebhooks(ctx); err != nil {
+		return done, err
+	}
 	keys, err := db.Scan(ctx, store.Due, store.Never, math.MaxInt32)
 	if err != nil {
 		return done, err

@@ -138,6 +138,7 @@ type Reader interface {
 // Store keeps sessions durably. Package storetest holds the suite that each must pass.
 type Store interface {
 	Reader
+	WebhookQueue
 	// Update locks the sessions of changes, whose keys differ, fills in their
 	// records, calls decide once, and commits what decide left in changes, all
 	// together. It returns once that is durable. If decide fails, nothing is
@@ -200,6 +201,8 @@ type Change struct {
 	Blocks []Block
 	// Entries are set in Record.Log. Their names differ.
 	Entries []Entry
+	// Webhooks join the end of the session's line. They need [WriteAll].
+	Webhooks []Webhook
 }
 
 // Write is the extent of a [Change].

@@ -47,10 +47,11 @@ type Store struct {
 	lock     *pebble.Lock
 	db       *pebble.DB
 
-	views   views
-	writer  writer
-	sweeper sweeper
-	changes changeLog
+	views    views
+	writer   writer
+	sweeper  sweeper
+	webhooks webhookQueue
+	changes  changeLog
 	// unflushed counts the full memtables while a flush runs.
 	unflushed atomic.Int64
 
@@ -88,6 +89,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	s.writer.batch = s.db.NewBatch(pebble.WithMaxRetainedSizeBytes(retainedBatchBytes))
 	s.views.publish(s, noTimes())
+	s.webhooks.open(s.views.open[0])
 	if fresh {
 		if err := s.dir.finish(); err != nil {
 			_ = s.Close()

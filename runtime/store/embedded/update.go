@@ -63,6 +63,7 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 	w.now, w.term = time.Now().UnixMilli(), w.term+1
 	w.was, w.removed, w.erased, w.earliest = w.was[:0], w.removed[:0], false, noTimes()
 	w.relisted = w.relisted[:0]
+	s.webhooks.begin()
 
 	for _, c := range changes {
 		c.Err = nil
@@ -82,6 +83,7 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 			if err := w.apply(c, &w.was[i]); err != nil {
 				return err
 			}
+			s.webhooks.add(w.batch, c)
 		}
 	}
 	if w.batch.Empty() {
@@ -92,6 +94,7 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 	}
 	s.sweeper.note(w.removed, w.erased)
 	s.changes.add(w.relisted)
+	s.webhooks.publish()
 	if w.ranges >= maxRanges {
 		w.ranges = 0
 		_, _ = s.db.AsyncFlush() // a disk error goes to fail

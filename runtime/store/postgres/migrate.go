@@ -111,7 +111,7 @@ func checkRights(ctx context.Context, tx pgx.Tx) error {
 	err := tx.QueryRow(ctx, `
 		SELECT string_agg(rights || ' on ' || name, '; ') FROM (
 			SELECT name, string_agg(verb, ', ') AS rights
-			FROM unnest(ARRAY['holdfast.sessions', 'holdfast.blocks', 'holdfast.entries', 'holdfast.labels', 'holdfast.changes']) name,
+			FROM unnest(ARRAY['holdfast.sessions', 'holdfast.blocks', 'holdfast.entries', 'holdfast.labels', 'holdfast.changes', 'holdfast.webhooks']) name,
 				unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE']) verb
 			WHERE NOT has_table_privilege(name, verb) GROUP BY name
 			UNION ALL

@@ -74,6 +74,7 @@ type writes struct {
 	removed, added  columns // blocks
 	unset, set      columns // entries
 	labels          labelWrites
+	webhooks        columns
 }
 
 func (w *writes) add(c *store.Change) {
@@ -89,6 +90,9 @@ func (w *writes) add(c *store.Change) {
 		w.deleted.ofKey(c.Key).add()
 	}
 	w.labels.add(c)
+	for _, h := range c.Webhooks {
+		w.webhooks.with(lineOf(c.Key), []byte(h.ID), h.Body).add(h.Time)
+	}
 	if c.Erase != (store.LogID{}) {
 		w.erased.ofLog(c.Erase).add()
 	}
@@ -133,6 +137,7 @@ func (w *writes) batch(term int64) *pgx.Batch {
 			coalesce(excluded.state, sessions.state), excluded.updated, excluded.due, excluded.loose, excluded.oldest)`, term)
 	w.deleted.queue(b, deleteEach("sessions", eachKey, "space = k.space AND id = k.id"))
 	w.labels.queue(b)
+	w.webhooks.queue(b, addWebhooks)
 
 	w.erased.queue(b, deleteEach("blocks", eachLog, "log = k.log"))
 	w.erased.queue(b, deleteEach("entries", eachLog, "log = k.log"))

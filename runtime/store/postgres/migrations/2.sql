@@ -24,3 +24,16 @@ CREATE UNLOGGED TABLE holdfast.changes (
     id    bytea       NOT NULL
 );
 CREATE INDEX changes_xid ON holdfast.changes (xid);
+
+-- The webhooks that wait. A line is a hash of their session's key.
+CREATE TABLE holdfast.webhooks (
+    number   bigint GENERATED ALWAYS AS IDENTITY (CACHE 1),
+    time     bigint NOT NULL,
+    due      bigint NOT NULL,
+    failures bigint NOT NULL DEFAULT 0,
+    id       bytea  PRIMARY KEY,
+    line     bytea  NOT NULL,
+    body     bytea  NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX webhooks_line ON holdfast.webhooks (line, number);
+CREATE INDEX webhooks_due  ON holdfast.webhooks (due);
