@@ -145,6 +145,15 @@ linters:
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
             - { pkg: net/http, desc: the runtime knows no transport }
+        webhooks:
+          files: ["${config-path}/runtime/internal/webhooks/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/types$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
+            - { pkg: net/http, desc: the runtime knows no transport }
         archive:
           files: ["${config-path}/runtime/archive/*.go", "!$test"]
           list-mode: lax

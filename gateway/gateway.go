@@ -121,6 +121,8 @@ func (g *Gateway) routes() http.Handler {
 	r.Handle(session, g.api(g.serveSession)).Methods(http.MethodGet, http.MethodPut, http.MethodPatch, http.MethodDelete)
 	r.Handle(session+"/{type:prompt|cancel|approve}", g.api(g.serveCommand)).Methods(http.MethodPost)
 	r.Handle(session+"/history", g.api(g.serveHistory)).Methods(http.MethodGet)
+	r.Handle(session+"/messages", g.api(g.serveMessages)).Methods(http.MethodGet)
+	r.Handle(session+"/messages", g.api(g.serveWriteIn)).Methods(http.MethodPost)
 	r.Handle(session+"/events", g.api(g.serveEvents)).Methods(http.MethodGet)
 	r.Handle("/{file:[^/]*}", console.Handler()).Methods(http.MethodGet, http.MethodHead)
 	r.NotFoundHandler = http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gorilla/mux"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 )
@@ -82,15 +81,11 @@ func readListQuery(r *http.Request, q *runtime.ListQuery) *protocol.Error {
 }
 
 func (g *Gateway) serveSession(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
-	id := mux.Vars(r)["id"]
-	if !protocol.ValidID(id) {
-		return protocol.Errorf(protocol.BadFrame, "sessionId must be %s", protocol.IDRule)
-	}
 	n := write
 	if r.Method == http.MethodGet {
 		n = read
 	}
-	key, err := g.authorize(who, n, id)
+	key, err := g.sessionOf(r, who, n)
 	switch {
 	case err != nil:
 	case r.Method == http.MethodDelete:

@@ -40,6 +40,14 @@ type (
 	CredentialsRequest = types.CredentialsRequest
 )
 
+// What [Config].Webhooks is given.
+type (
+	// Webhook is [types.Webhook].
+	Webhook = types.Webhook
+	// WebhookData is [types.WebhookData].
+	WebhookData = types.WebhookData
+)
+
 // The types of a store. Package [store] has the contract of each.
 type (
 	// Key is [store.Key].

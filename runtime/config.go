@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -56,6 +57,11 @@ type Config struct {
 	// Lease is how long a silent instance keeps its runs in a [SharedStore]. The default is 8 seconds.
 	Lease time.Duration
 
+	// Webhooks, if set, hears of runs that end, approvals and deletes, at least once each, and those of one
+	// session in order. After an error it is called again, for three days. It is called from many goroutines,
+	// and its context ends after 15 seconds. Set it on all instances of a store, or on none.
+	Webhooks func(context.Context, Webhook) error
+
 	// Log never gets a prompt or a model's output, and nothing waits for it. The default logs nothing.
 	Log      zerolog.Logger
 	Observer Observer
@@ -93,13 +99,13 @@ func (c *Config) rules(listed machine.Agents) machine.Rules {
 	return machine.Rules{
 		Agents: listed, QueuedPrompts: c.Limits.QueuedPrompts, MaxSteps: c.MaxSteps, RunTextBytes: c.MaxRunTextBytes, RunDataBytes: c.MaxRunDataBytes,
 		ApprovalMillis: c.ApprovalTimeout.Milliseconds(), LeaseMillis: c.Lease.Milliseconds(), RetentionMillis: c.Retention.Milliseconds(),
+		SendsWebhooks: c.Webhooks != nil,
 	}
 }
 
 // Bounds that no user has reason to move.
 const (
-	// deltaBytes bounds the text of one delta, so that even escaped it fits a frame.
-	deltaBytes = 32 << 10
+	deltaBytes = machine.DeltaBytes
 	// pendingBytes of a session's output may wait for the disk before its agent must.
 	pendingBytes = 256 << 10
 	// batchBytes bounds a commit, so that no command waits long behind one.

@@ -265,3 +265,12 @@ func (rt *Runtime) History(ctx context.Context, key Key, q protocol.HistoryQuery
 	}
 	return answer
 }
+
+// Messages gives a page of a session's conversation as it stands. What it reads counts against hold, which may be nil.
+func (rt *Runtime) Messages(ctx context.Context, key Key, q protocol.MessagesQuery, hold *Hold) (page protocol.MessagePage, refused *protocol.Error) {
+	refused = rt.withView(ctx, key, func(view logread.View, _ int) (err error) {
+		page, err = view.Messages(ctx, q, hold)
+		return err
+	})
+	return page, refused
+}

@@ -14,6 +14,10 @@ type Observer struct {
 	FirstToken func(took time.Duration)
 	// RunEnded reports "completed", "cancelled" or "failed".
 	RunEnded func(outcome string)
+	// WebhookSent reports each delivery: "delivered", "failed", or "abandoned" for a failure that is the last.
+	WebhookSent func(outcome string)
+	// WebhookBacklog reports about each second how many webhooks wait in the store, and the age of the oldest.
+	WebhookBacklog func(count int64, oldest time.Duration)
 }
 
 // Operation is a piece of work to trace.

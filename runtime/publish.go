@@ -67,6 +67,9 @@ func (c *committer) finishCommit(j *job, err error) int {
 	for _, e := range j.Ended {
 		c.rt.reportEnding(s.key, e, c.env.Now)
 	}
+	if len(j.Webhooks) > 0 {
+		c.rt.webhooks.Wake()
+	}
 	return int(max(j.Record.Next-j.First, 0))
 }
 
@@ -153,7 +156,7 @@ func (rt *Runtime) logDamage(key Key, err error) {
 	rt.rareLog.Error().Str("space", key.Space).Str("session", key.ID).Err(err).Msg("a session is damaged")
 }
 
-// reportEnding writes the line that a run can be billed from.
+// reportEnding writes a run's line to the log, and counts it.
 func (rt *Runtime) reportEnding(key Key, e machine.Ending, now int64) {
 	line := rt.cfg.Log.Info().Str("space", key.Space).Str("session", key.ID).Str("run", e.Run.ID).
 		Str("user", e.Run.User).Str("outcome", e.Outcome)

@@ -20,6 +20,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/internal/maintenance"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/pacing"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/vetting"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/webhooks"
 	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/rs/zerolog"
@@ -52,6 +53,7 @@ type Runtime struct {
 	refreshes refreshQueue
 	admission *admission.Counter
 	memory    *budget.Budget
+	webhooks  *webhooks.Sender // nil unless Config.Webhooks is set
 
 	// The stages of a shutdown: no new run, no new step or tool, no new command.
 	draining, stopping, closed atomic.Bool
@@ -106,6 +108,7 @@ func Start(cfg Config) (*Runtime, error) {
 		rt.loops.Go(func() { rt.watch(ctx) })
 		rt.loops.Go(func() { every(ctx, rt.cfg.Lease/4, rt.renewLeases) })
 	}
+	rt.startWebhooks(ctx)
 	rt.committer.Go(func() { (&committer{rt: rt}).run(rt.stopped) })
 	rt.loops.Go(func() { rt.keepRefreshing(ctx) })
 	rt.loops.Go(func() { every(ctx, pollEvery, func() { rt.pollDue(ctx) }) })
@@ -116,6 +119,18 @@ func Start(cfg Config) (*Runtime, error) {
 	rt.loops.Go(func() { every(ctx, maintenance.Every, func() { housekeeping.Work(ctx) }) })
 	rt.loops.Go(func() { every(ctx, maintenance.Every, rt.forget) })
 	return rt, nil
+}
+
+func (rt *Runtime) startWebhooks(ctx context.Context) {
+	cfg := &rt.cfg
+	if cfg.Webhooks == nil {
+		return
+	}
+	rt.webhooks = webhooks.New(webhooks.Options{Queue: cfg.Store, Deliver: cfg.Webhooks, Lease: cfg.Lease, Log: cfg.Log, Observe: cfg.Observer.WebhookSent})
+	rt.loops.Go(func() { rt.webhooks.Run(ctx) })
+	if report := cfg.Observer.WebhookBacklog; report != nil {
+		rt.loops.Go(func() { webhooks.WatchBacklog(ctx, cfg.Store, report) })
+	}
 }
 
 func (rt *Runtime) maintenanceOptions() maintenance.Options {

@@ -20,6 +20,7 @@ const hookSecretVariable = "HOLDFAST_HOOK_SECRET"
 type backendFlags struct {
 	HookURL        string        `name:"hook-url" placeholder:"URL" help:"Ask here about each prompt before it is stored, and for a user's credentials to a perUser tool server."`
 	HookTimeout    time.Duration `default:"5s" help:"How long a prompt may wait for the hook before it is refused as unavailable."`
+	WebhookURL     string        `placeholder:"URL" help:"Post a signed webhook here when a run ends, an approval waits or a session is deleted."`
 	HookSecretFile string        `placeholder:"FILE" help:"A file that holds the secret (whsec_…) that signs requests to the back end, in place of HOLDFAST_HOOK_SECRET."`
 }
 

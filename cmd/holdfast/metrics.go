@@ -44,6 +44,13 @@ func observe(rt *runtime.Observer, gw *gateway.Observer, log *logqueue.Queue) pr
 	}
 	rt.FirstToken = m.timer("first_token_seconds", "From a run's start to its first delta.", .025, .1, .25, .5, 1, 2.5, 5, 10, 30, 60)
 	rt.RunEnded = counter(m, "runs_total", "Runs that have ended.", "outcome", "completed", "cancelled", "failed")
+	rt.WebhookSent = counter(m, "webhook_deliveries_total", "Tries to deliver a webhook.", "outcome", "delivered", "failed", "abandoned")
+	waiting := m.NewGauge(prometheus.GaugeOpts{Name: "webhook_backlog", Help: "Webhooks in the store that have yet to be delivered."})
+	age := m.NewGauge(prometheus.GaugeOpts{Name: "webhook_backlog_age_seconds", Help: "The age of the oldest of them."})
+	rt.WebhookBacklog = func(count int64, oldest time.Duration) {
+		waiting.Set(float64(count))
+		age.Set(oldest.Seconds())
+	}
 	return registry
 }
 

@@ -65,6 +65,9 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		return err
 	}
 	defer stopTelemetry()
+	if err := c.Backend.sendWebhooks(&rtConfig, upstream); err != nil {
+		return err
+	}
 	tools := mcp.Options{Transport: transport}
 	if err := c.Backend.setHook(&rtConfig, &tools); err != nil {
 		return err

@@ -79,10 +79,15 @@ func (l *Log) follows(e protocol.Event) error {
 		return Broken(Sequence, fmt.Sprintf("seq %d follows seq %d", first, l.last.Seq), *l.last, e)
 	case e.Time < l.last.Time:
 		return Broken(Sequence, "time falls", *l.last, e)
-	case l.last.Type == protocol.RunStarted && (e.Type != protocol.MessageUser || e.Data.Joined != ""):
+	case l.last.Type == protocol.RunStarted && !opensRun(e):
 		return Broken(OneRun, "a run starts without its prompt", *l.last, e)
 	}
 	return nil
+}
+
+// opensRun reports whether e is a run's own prompt, or an assistant's message that was written in.
+func opensRun(e protocol.Event) bool {
+	return e.Type == protocol.MessageUser && e.Data.Joined == "" || e.Type == protocol.MessageStarted && e.Data.By != ""
 }
 
 func (l *Log) apply(e protocol.Event) error {

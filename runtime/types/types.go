@@ -57,7 +57,7 @@ type Exchange struct {
 	Replaces bool
 	// Outcome is "completed", "failed" or "cancelled", or "" for the current run. Code is that of its failure.
 	Outcome, Code string
-	// Messages begins with the user's prompt.
+	// Messages begins with the user's prompt, unless the run was written in without one.
 	Messages []Message
 	// Customs holds the last custom event of each name and id, of those that have an id.
 	Customs []protocol.Data

@@ -24,6 +24,7 @@ moves.push(
   'wait',
   'crash',
   'unknown',
+  'retract',
   'end',
   'end',
   'end',
@@ -45,9 +46,11 @@ function play(script) {
   const [queue, starts, calls, approvals] = [[], [], [], []]
   let runId
   let messageId
+  let finished
 
   function start(prompt, replaces) {
     runId = prompt.runId
+    finished = undefined
     starts.push(events.length)
     add('run.started', replaces === undefined ? { runId } : { runId, replaces })
     add('message.user', { runId, messageId: id('m'), text: prompt.text })
@@ -59,8 +62,9 @@ function play(script) {
     }
     add(type, { messageId, text })
   }
-  function close(status) {
-    if (messageId) add('message.assistant.completed', { messageId, status })
+  function close(status, fields) {
+    if (messageId) add('message.assistant.completed', { messageId, status, ...fields })
+    if (messageId && status === 'completed') finished = messageId
     messageId = undefined
   }
   const answer = (outcome) => add('approval.resolved', { approvalId: approvals.shift(), outcome })
@@ -82,7 +86,12 @@ function play(script) {
       queue.length && add('run.cancelled', { runId: queue.splice(n % queue.length, 1)[0].runId }),
     text: (_, text) => delta('message.assistant.delta', text),
     think: (_, text) => delta('message.reasoning.delta', text),
-    close: () => close('completed'),
+    close: (n) => close('completed', n % 2 ? { metadata: { n } } : {}),
+    retract() {
+      close('completed')
+      if (finished) add('message.retracted', { runId, messageId: finished })
+      finished = undefined
+    },
     call,
     ask() {
       call()
@@ -96,6 +105,9 @@ function play(script) {
       const subagent = { runId, subagentId: id('s'), name: 'helper' }
       add('subagent.started', subagent)
       add('plan.updated', { runId, subagentId: subagent.subagentId, steps: [] })
+      const aside = { messageId: id('m'), subagentId: subagent.subagentId }
+      add('message.assistant.started', { runId, ...aside })
+      add('message.assistant.completed', { ...aside, status: 'completed' })
       add('subagent.completed', { ...subagent, status: 'completed' })
     },
     custom: (value) => add('custom', { runId, name: 'chart', value }),
@@ -118,8 +130,20 @@ function play(script) {
     },
   }
 
+  function writeIn(text) {
+    const written = id('r')
+    starts.push(events.length)
+    add('run.started', { runId: written })
+    messageId = id('m')
+    add('message.assistant.started', { runId: written, messageId, by: 'sam' })
+    delta('message.assistant.delta', text)
+    close('completed')
+    add('run.completed', { runId: written })
+  }
+
   for (const [move, n, text] of script) {
     if (runId) during[move]?.(n, text)
+    else if (n % 7 === 1) writeIn(text)
     else start({ runId: id('r'), text }, n % 3 === 0 ? starts[n % starts.length] : undefined)
   }
   return events

@@ -33,8 +33,8 @@ type transcript struct {
 	runID, outcome, code string
 }
 
-func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) types.Exchange {
-	t := transcript{runID: events[0].Data.RunID, private: private, owners: map[string]*gathered{}, customAt: map[[2]string]int{}}
+func transcriptOf(events []protocol.Event, private map[string]json.RawMessage) *transcript {
+	t := &transcript{runID: events[0].Data.RunID, private: private, owners: map[string]*gathered{}, customAt: map[[2]string]int{}}
 	for i := range events {
 		e := &events[i]
 		if e.Data.SubagentID == "" {
@@ -46,6 +46,11 @@ func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) typ
 			}
 		}
 	}
+	return t
+}
+
+func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) types.Exchange {
+	t := transcriptOf(events, private)
 	exchange := types.Exchange{RunID: t.runID, Replaces: events[0].Data.Replaces != nil, Customs: t.customs, Outcome: t.outcome, Code: t.code}
 	for _, d := range t.messages {
 		d.Text, d.Reasoning = d.text.String(), d.reasoning.String()

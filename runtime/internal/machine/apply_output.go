@@ -29,9 +29,7 @@ func (d *Decision) logOutput(out *Output) {
 		return
 	}
 	if out.EventType != "" {
-		message := d.openMessage(out.Scope, subagent)
-		seq, time := d.number()
-		d.Events = append(eventlog.AppendDelta(d.Events, d.Key.ID, seq, time, out.EventType, message, subagent, out.Text), '\n')
+		d.logDelta(out.EventType, d.openMessage(out.Scope, subagent), subagent, out.Text)
 		d.Record.Streamed += int64(len(out.Text))
 		return
 	}
@@ -95,6 +93,11 @@ func (d *Decision) logOutput(out *Output) {
 	case EndStep:
 		d.endStep(op)
 	}
+}
+
+func (d *Decision) logDelta(eventType, message, subagent string, text []byte) {
+	seq, time := d.number()
+	d.Events = append(eventlog.AppendDelta(d.Events, d.Key.ID, seq, time, eventType, message, subagent, text), '\n')
 }
 
 func (d *Decision) endStep(end EndStep) {
@@ -209,7 +212,7 @@ func (d *Decision) openCall(req types.CallRequest, c OpenCall) string {
 
 func (d *Decision) logUsage(usage protocol.Usage) {
 	r := d.State.Run
-	r.Meter = meter{}
+	r.Meter, r.Usage = meter{}, withUsage(r.Usage, usage)
 	r.InputTokens += usage.InputTokens
 	r.OutputTokens += usage.OutputTokens
 	r.CachedTokens += usage.CachedTokens

@@ -27,6 +27,7 @@ func (d *Decision) requestApproval(q types.Question, callID string) {
 	d.put(approvalName(a.ID), a.Seq, ApprovalEntry{Schema: q.Schema})
 	d.putPrivate(PrivateName(a.Seq), a.Seq, q.Private)
 	r.Approvals = append(r.Approvals, a)
+	d.notify(types.ApprovalRequested, types.WebhookData{RunID: r.ID, User: r.User, ApprovalID: a.ID, ExpiresAt: a.ExpiresAt})
 }
 
 // approve answers an approval. The first answer stands.

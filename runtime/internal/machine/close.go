@@ -59,6 +59,7 @@ func (d *Decision) logEnding(r Run, eventType string, data protocol.Data) {
 	d.log(eventType, data)
 	d.State.LastRun = LastRunOf(eventType, data)
 	d.Ended = append(d.Ended, Ending{Run: r, Outcome: strings.TrimPrefix(eventType, "run."), Code: data.Code})
+	d.notifyEnding(d.Ended[len(d.Ended)-1])
 }
 
 // closeStep closes what a step has open: its sub-agents, its message and its model call.

@@ -9,6 +9,9 @@ import (
 type Rules struct {
 	Agents Agents
 
+	// SendsWebhooks says that commits leave webhooks in the store.
+	SendsWebhooks bool
+
 	QueuedPrompts, MaxSteps                      int
 	RunTextBytes, RunDataBytes                   int
 	ApprovalMillis, LeaseMillis, RetentionMillis int64

@@ -36,6 +36,10 @@ func ActionOf(command protocol.Command, from Sender, newRunID func() string) Act
 			c.RunID = newRunID()
 		}
 		return Prompt(c, from, types.HookAnswer{})
+	case protocol.MessagesCommand:
+		if len(c.Messages) > 0 {
+			return newWriteIn(c, from)
+		}
 	case protocol.CancelCommand:
 		return cancel{c.RunID}
 	case protocol.ApproveCommand:

@@ -111,15 +111,21 @@ func TitleOf(text string) string {
 }
 
 func (d *Decision) startRun(q queued, entry RunEntry, p PromptEntry, replaces *int64) {
-	seq := d.log(protocol.RunStarted, protocol.Data{RunID: q.RunID, Replaces: replaces, Agent: q.Agent})
+	d.beginRun(&Run{ID: q.RunID, User: q.User, Agent: q.Agent, Setup: q.Setup}, entry, replaces)
 	d.logPrompt(p, protocol.Data{RunID: q.RunID, By: q.User})
-	entry.Started = &seq
-	d.put(runName(q.RunID), seq, entry)
-	d.put(StartName(seq), seq, StartEntry{Time: d.Record.Time, Replaces: replaces})
-	d.State.Run = &Run{ID: q.RunID, User: q.User, Agent: q.Agent, Setup: q.Setup, Seq: seq, Started: d.Record.Time, TextEnd: d.Record.Streamed + int64(d.RunTextBytes)}
 	if q.NoAgent {
 		d.endRun(protocol.RunCompleted, protocol.Data{})
 	}
+}
+
+// beginRun logs a run's start, and makes it the active one.
+func (d *Decision) beginRun(r *Run, entry RunEntry, replaces *int64) {
+	r.Seq = d.log(protocol.RunStarted, protocol.Data{RunID: r.ID, Replaces: replaces, Agent: r.Agent})
+	r.Started, r.TextEnd = d.Record.Time, d.Record.Streamed+int64(d.RunTextBytes)
+	entry.Started = &r.Seq
+	d.put(runName(r.ID), r.Seq, entry)
+	d.put(StartName(r.Seq), r.Seq, StartEntry{Time: d.Record.Time, Replaces: replaces})
+	d.State.Run = r
 }
 
 // logPrompt logs a user's message, with the hook's briefing as its private entry.

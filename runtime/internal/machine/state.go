@@ -95,6 +95,8 @@ type Run struct {
 	CachedTokens     int64 `json:"cachedTokens,omitempty"`
 	CacheWriteTokens int64 `json:"cacheWriteTokens,omitempty"`
 	ReasoningTokens  int64 `json:"reasoningTokens,omitempty"`
+	// Usage has those totals for each model. A change replaces the slice, which states share.
+	Usage []protocol.Usage `json:"usage,omitempty"`
 }
 
 // scoped is an open message or sub-agent, under the scope of its outputs.

@@ -79,6 +79,9 @@ func titleAt(ctx context.Context, s logread.Snapshot, seq int64) (string, error)
 	if err == nil && event.Type == protocol.RunStarted {
 		event, err = s.Event(ctx, seq+1)
 	}
+	if err == nil && event.Type == protocol.MessageStarted { // written in, with no prompt
+		event, err = s.Event(ctx, seq+2)
+	}
 	return machine.TitleOf(event.Data.Text), err
 }
 

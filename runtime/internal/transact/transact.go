@@ -81,6 +81,9 @@ func (j *Job) decide(env *machine.Env) {
 		j.Change, j.Missing = store.Change{Key: j.Key, Record: j.Stored, Err: j.Damage}, nil
 	} else if len(j.Missing) == 0 {
 		j.Blocks, j.blockData = eventlog.AppendPlainBlocks(j.Blocks, j.blockData[:0], j.First, j.Events)
+		for i := range j.Webhooks {
+			j.Webhooks[i].ID = "msg_" + rand.Text()
+		}
 	}
 }
 
