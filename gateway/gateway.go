@@ -104,7 +104,7 @@ func New(cfg Config) (*Gateway, error) {
 	return g, nil
 }
 
-func (g *Gateway) routes() http.Handler {
+func (g *Gateway) routes() *mux.Router {
 	r := mux.NewRouter().SkipClean(true)
 	r.HandleFunc(wire.Path, g.serveSocket).Methods(http.MethodGet)
 	r.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write([]byte("ok\n")) })

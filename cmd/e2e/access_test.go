@@ -1,9 +1,12 @@
 package e2e
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -41,6 +44,10 @@ func asUser(t testing.TB, sub string) []string {
 	return bearer(tokenOf(t, gateway.Principal{Sub: sub}))
 }
 
+func asAdmin(t testing.TB) []string {
+	return bearer(tokenOf(t, gateway.Principal{Sub: "root", Admin: true}))
+}
+
 func authOf(token string) protocol.Frame { return protocol.Frame{Type: protocol.Auth, Token: token} }
 
 // codeOf gives an answer's error code, or "" if it is no error.
@@ -64,44 +71,93 @@ func handshake(t *testing.T, server *testkit.Server, headers ...string) int {
 	return resp.StatusCode
 }
 
-// accessOp is a frame or a route. In its text, SID and APPROVAL stand for those of a session of Alice's.
+// accessOp is a frame or a route. In its text, SID, APPROVAL and SPACE stand for those of a session of Alice's.
+// A path that does not start with /api is below /api/sessions.
 type accessOp struct {
 	frame              string
 	method, path, body string
 	// writes is set if it changes the session, shows if its answer holds the prompt, and
 	// findsNothing if it is an error for a session that does not exist.
 	writes, shows, findsNothing bool
+	// wholeSpace is set if it names no session, and adminOnly if it needs an admin.
+	wholeSpace, adminOnly bool
+}
+
+func (op accessOp) url() string {
+	if strings.HasPrefix(op.path, "/api") {
+		return op.path
+	}
+	return "/api/sessions" + op.path
+}
+
+// accessTry is one try of an operation.
+type accessTry struct {
+	server *testkit.Server
+	token  string
+	// space is named with ?space=, unless it is empty.
+	space string
+	names *strings.Replacer
+	// stir changes the session and back. It then changes one that the token may see, and gives the mark of that.
+	stir func() (mark string)
+}
+
+func (a accessTry) url(path string) string {
+	switch path = a.server.URL + a.names.Replace(path); {
+	case a.space == "" || strings.Contains(path, "space="):
+		return path
+	case strings.Contains(path, "?"):
+		return path + "&space=" + a.space
+	}
+	return path + "?space=" + a.space
+}
+
+// watch gives what a watch is sent while its session changes.
+func (a accessTry) watch(next func() string) (seen string) {
+	for mark := a.stir(); !strings.Contains(seen, mark); {
+		seen += next()
+	}
+	return seen
 }
 
 func accessOps() map[string]accessOp {
 	const approve = `"approvalId":"APPROVAL","approved":false`
 	return map[string]accessOp{
-		"resume":       {frame: `{"type":"resume","sessionId":"SID"}`, shows: true},
-		"history":      {frame: `{"type":"history","sessionId":"SID","before":99}`, shows: true},
-		"prompt":       {frame: `{"type":"prompt","sessionId":"SID","text":"/stream 1 0"}`, writes: true},
-		"cancel":       {frame: `{"type":"cancel","sessionId":"SID"}`, writes: true},
-		"approve":      {frame: `{"type":"approve","sessionId":"SID",` + approve + `}`, writes: true, findsNothing: true},
-		"GET events":   {method: "GET", path: "/SID/events", shows: true},
-		"GET history":  {method: "GET", path: "/SID/history?before=99", shows: true},
-		"GET list":     {method: "GET", path: "?limit=1000", shows: true},
-		"GET row":      {method: "GET", path: "/SID", shows: true, findsNothing: true},
-		"POST prompt":  {method: "POST", path: "/SID/prompt", body: `{"text":"/stream 1 0"}`, writes: true},
-		"POST cancel":  {method: "POST", path: "/SID/cancel", writes: true},
-		"POST approve": {method: "POST", path: "/SID/approve", body: `{` + approve + `}`, writes: true, findsNothing: true},
-		"PATCH row":    {method: "PATCH", path: "/SID", body: `{"title":"mine now"}`, writes: true, findsNothing: true},
-		"DELETE row":   {method: "DELETE", path: "/SID", writes: true},
+		"resume":         {frame: `{"type":"resume","sessionId":"SID"}`, shows: true},
+		"history":        {frame: `{"type":"history","sessionId":"SID","before":99}`, shows: true},
+		"prompt":         {frame: `{"type":"prompt","sessionId":"SID","text":"/stream 1 0"}`, writes: true},
+		"cancel":         {frame: `{"type":"cancel","sessionId":"SID"}`, writes: true},
+		"approve":        {frame: `{"type":"approve","sessionId":"SID",` + approve + `}`, writes: true, findsNothing: true},
+		"GET events":     {method: "GET", path: "/SID/events", shows: true},
+		"GET history":    {method: "GET", path: "/SID/history?before=99", shows: true},
+		"GET list":       {method: "GET", path: "?limit=1000", shows: true, wholeSpace: true},
+		"GET row":        {method: "GET", path: "/SID", shows: true, findsNothing: true},
+		"POST prompt":    {method: "POST", path: "/SID/prompt", body: `{"text":"/stream 1 0"}`, writes: true},
+		"POST cancel":    {method: "POST", path: "/SID/cancel", writes: true},
+		"POST approve":   {method: "POST", path: "/SID/approve", body: `{` + approve + `}`, writes: true, findsNothing: true},
+		"PATCH row":      {method: "PATCH", path: "/SID", body: `{"title":"mine now"}`, writes: true, findsNothing: true},
+		"watch":          {frame: `{"type":"watch"}`, shows: true, wholeSpace: true},
+		"unwatch":        {frame: `{"type":"unwatch"}`, wholeSpace: true},
+		"GET watch":      {method: "GET", path: "/api/watch", shows: true, wholeSpace: true},
+		"GET filtered":   {method: "GET", path: "?status=waiting", shows: true, wholeSpace: true},
+		"PUT row":        {method: "PUT", path: "/SID", body: `{"metadata":{"mine":"now"}}`, writes: true},
+		"PUT admin key":  {method: "PUT", path: "/SID", body: `{"metadata":{"admin.plan":"gold"}}`, writes: true, adminOnly: true},
+		"GET all spaces": {method: "GET", path: "/api/admin/sessions?limit=1000", shows: true, wholeSpace: true, adminOnly: true},
+		"DELETE space":   {method: "DELETE", path: "/api/admin/space?space=SPACE", writes: true, wholeSpace: true, adminOnly: true},
+		"GET messages":   {method: "GET", path: "/SID/messages", shows: true},
+		"POST messages":  {method: "POST", path: "/SID/messages", body: `{"runId":"in","ifBusy":"interrupt","messages":[{"role":"user","text":"hi"}]}`, writes: true, adminOnly: true},
+		"DELETE row":     {method: "DELETE", path: "/SID", writes: true},
 	}
 }
 
 // try does the operation with a token, and gives its error code and all that it got to see.
-func (op accessOp) try(t *testing.T, server *testkit.Server, token string, names *strings.Replacer) (protocol.Code, string) {
+func (op accessOp) try(t *testing.T, a accessTry) (protocol.Code, string) {
 	if op.frame != "" {
-		return op.tryFrame(t, server, token, names)
+		return op.tryFrame(t, a)
 	}
-	req, err := http.NewRequestWithContext(t.Context(), op.method, server.URL+"/api/sessions"+names.Replace(op.path), strings.NewReader(names.Replace(op.body)))
+	req, err := http.NewRequestWithContext(t.Context(), op.method, a.url(op.url()), strings.NewReader(a.names.Replace(op.body)))
 	require.NoError(t, err)
-	if token != "" {
-		req.Header.Set("Authorization", "Bearer "+token)
+	if a.token != "" {
+		req.Header.Set("Authorization", "Bearer "+a.token)
 	}
 	resp, err := (&http.Client{Timeout: testkit.Patience}).Do(req)
 	require.NoError(t, err)
@@ -109,7 +165,13 @@ func (op accessOp) try(t *testing.T, server *testkit.Server, token string, names
 	var seen json.RawMessage
 	if resp.Header.Get("Content-Type") == "text/event-stream" {
 		stream := testkit.NewStream(t, resp)
-		if ack, _ := stream.Next(); !strings.Contains(ack.Data, `"head":-1`) {
+		if ack, _ := stream.Next(); op.wholeSpace {
+			seen = []byte(a.watch(func() string {
+				m, ok := stream.Next()
+				require.True(t, ok)
+				return m.Data
+			}))
+		} else if !strings.Contains(ack.Data, `"head":-1`) {
 			seen = protocol.AppendJSON(nil, stream.Until(rtest.Is(protocol.ApprovalRequested)))
 		}
 	} else if resp.StatusCode != http.StatusNoContent {
@@ -122,15 +184,15 @@ func (op accessOp) try(t *testing.T, server *testkit.Server, token string, names
 	return code, string(seen)
 }
 
-func (op accessOp) tryFrame(t *testing.T, server *testkit.Server, token string, names *strings.Replacer) (protocol.Code, string) {
-	socket := server.Dial()
+func (op accessOp) tryFrame(t *testing.T, a accessTry) (protocol.Code, string) {
+	socket, token := testkit.Dial(t, a.url("/ws"), nil), a.token
 	defer socket.CloseNow() //nolint:errcheck // it may be closed already
 	require.Equal(t, "required", socket.Hello.Auth)
 	// The frame is sent without waiting, as an intruder would send it.
 	if token != "" {
 		socket.Send(authOf(token))
 	}
-	_ = socket.Write(t.Context(), websocket.MessageText, []byte(names.Replace(op.frame)))
+	_ = socket.Write(t.Context(), websocket.MessageText, []byte(a.names.Replace(op.frame)))
 	if token != "" {
 		if answer := socket.Answer(); answer.Error != nil {
 			_, err := socket.Receive()
@@ -139,6 +201,9 @@ func (op accessOp) tryFrame(t *testing.T, server *testkit.Server, token string, 
 		}
 	}
 	answer := socket.Answer()
+	if op.wholeSpace && op.shows && answer.Error == nil {
+		return "", a.watch(func() string { return socket.Next().Raw })
+	}
 	if answer.Head != nil && *answer.Head >= 0 {
 		socket.Until(atSeq(*answer.Head))
 	}
@@ -155,67 +220,91 @@ func badTokens(t *testing.T) map[string]string {
 	require.NoError(t, err)
 	return map[string]string{
 		"wrongly signed": forged, "unsigned": unsigned,
-		"expired": tokenOf(t, gateway.Principal{Sub: "alice", Expires: time.Now().Add(-time.Second)}),
+		"admin of some sessions": tokenOf(t, gateway.Principal{Sub: "alice", Admin: true, Sessions: []string{"another"}}),
+		"expired":                tokenOf(t, gateway.Principal{Sub: "alice", Expires: time.Now().Add(-time.Second)}),
 	}
+}
+
+// accessOf gives a holder's token, the space that it names, the code that it must get, and whether it reaches the session.
+func accessOf(holder string, op accessOp, space, id string) (who gateway.Principal, named string, want protocol.Code, reaches bool) {
+	who, reaches = gateway.Principal{Sub: "alice", Space: space}, true
+	forbidden := false
+	switch holder {
+	case "read-only":
+		who.ReadOnly, forbidden = true, op.writes
+	case "listed":
+		who.Sessions = []string{"another", id}
+	case "unlisted":
+		who.Sessions, reaches, forbidden = []string{"another", id + "x", id[1:]}, false, !op.wholeSpace
+	case "other user":
+		who, reaches = gateway.Principal{Sub: "bob", Space: "bob"}, false
+	case "other user naming the space":
+		who, named, forbidden = gateway.Principal{Sub: "bob", Space: "bob"}, space, true
+	case "admin":
+		who, named = gateway.Principal{Sub: "root", Space: "root", Admin: true}, space
+	case "admin at home":
+		who, reaches = gateway.Principal{Sub: "root", Space: "root", Admin: true}, op.adminOnly && op.wholeSpace
+	}
+	if forbidden || op.adminOnly && !who.Admin {
+		return who, named, protocol.Forbidden, false
+	} else if !reaches && op.findsNothing {
+		want = protocol.NotFound
+	}
+	return who, named, want, reaches
 }
 
 func TestEachFrameAndRouteGivesEachTokenWhatItAllowsAndNoMore(t *testing.T) {
 	t.Parallel()
-	server, bad, alice := serveWithAuth(t, "--max-runs-per-user", "1000"), badTokens(t), asUser(t, "alice")
+	server, bad, root := serveWithAuth(t, "--max-runs-per-user", "1000"), badTokens(t), asAdmin(t)
 	bad["none"] = ""
-	holders := []string{"none", "expired", "wrongly signed", "unsigned", "read-only", "listed", "unlisted", "other user", "owner"}
-	sessionOf := func(op, holder string) string { return strings.ReplaceAll(op+":"+holder, " ", "-") }
+	holders := append(slices.Collect(maps.Keys(bad)), "read-only", "listed", "unlisted", "other user", "other user naming the space", "admin", "admin at home", "owner")
+	sessionOf := func(op, holder string) string { return strings.ReplaceAll(op+":"+holder+":", " ", "-") }
 
-	// Each pair has a session of its own, which rests at an approval.
-	owner, approvals := server.Dial(alice...), map[string]string{}
+	// Each pair has a space of its own, with one session, which rests at an approval.
 	for op := range accessOps() {
 		for _, holder := range holders {
-			owner.Do(promptOf(sessionOf(op, holder), "r1", "/approve private-"+sessionOf(op, holder)))
+			id := sessionOf(op, holder)
+			alice := bearer(tokenOf(t, gateway.Principal{Sub: "alice", Space: "of-" + id}))
+			status, body := server.Do("POST", "/api/sessions/"+id+"/prompt", `{"runId":"r1","text":"/approve private-`+id+`"}`, alice...)
+			require.Equal(t, http.StatusAccepted, status, body)
 		}
 	}
-	owner.Until(func(e protocol.Event) bool {
-		if e.Type == protocol.ApprovalRequested {
-			approvals[e.SessionID] = e.Data.ApprovalID
-		}
-		return len(approvals) == len(accessOps())*len(holders)
-	})
 
 	for name, op := range accessOps() {
 		for _, holder := range holders {
 			t.Run(name+"/"+holder, func(t *testing.T) {
 				id := sessionOf(name, holder)
+				space := "of-" + id
+				row := "/api/sessions/" + id + "?space=" + space
+				stream := server.Stream("/api/sessions/"+id+"/events?space="+space, root...)
+				approval := rtest.All(stream.Until(rtest.Is(protocol.ApprovalRequested)), protocol.ApprovalRequested)[0].ApprovalID
+				require.NoError(t, stream.Close())
+
+				who, named, want, reaches := accessOf(holder, op, space, id)
 				token, isBad := bad[holder]
-				who, want, reaches := gateway.Principal{Sub: "alice"}, protocol.Code(""), !isBad
-				switch {
-				case isBad:
-					want = protocol.Unauthorized
-				case holder == "read-only":
-					if who.ReadOnly = true; op.writes {
-						want, reaches = protocol.Forbidden, false
-					}
-				case holder == "listed":
-					who.Sessions = []string{"another", id}
-				case holder == "unlisted":
-					if who.Sessions, reaches = []string{"another", id + "x", id[1:]}, false; name != "GET list" {
-						want = protocol.Forbidden
-					}
-				case holder == "other user":
-					if who.Sub, reaches = "bob", false; op.findsNothing {
-						want = protocol.NotFound
-					}
-				}
-				if !isBad {
+				if isBad {
+					named, want, reaches = space, protocol.Unauthorized, false
+				} else {
 					token = tokenOf(t, who)
 				}
-				_, before := server.Do("GET", "/api/sessions/"+id, "", alice...)
-				code, seen := op.try(t, server, token, strings.NewReplacer("SID", id, "APPROVAL", approvals[id]))
-				_, after := server.Do("GET", "/api/sessions/"+id, "", alice...)
+				stir := func() string {
+					server.Do("PATCH", row, `{"metadata":{"stirred":"yes"}}`, root...)
+					server.Do("PATCH", row, `{"metadata":{"stirred":null}}`, root...)
+					server.Do("PUT", "/api/sessions/another?space="+cmp.Or(named, who.Space), `{"title":"after `+id+`"}`, root...)
+					return "after " + id
+				}
+				_, before := server.Do("GET", row, "", root...)
+				code, seen := op.try(t, accessTry{server, token, named, strings.NewReplacer("SID", id, "APPROVAL", approval, "SPACE", space), stir})
+				_, after := server.Do("GET", row, "", root...)
 				require.Equal(t, want, code, seen)
 				require.Equal(t, reaches && op.writes, before != after, "whether the session changed:\n%s%s", before, after)
 				if !reaches {
 					require.NotContains(t, seen, "private-")
 				} else if op.shows {
 					require.Contains(t, seen, "private-"+id)
+				}
+				if !who.Admin {
+					require.NotContains(t, seen, "threadIds")
 				}
 			})
 		}
@@ -229,6 +318,14 @@ func TestWhatNamesNoSessionStillRefusesABadToken(t *testing.T) {
 		require.Equal(t, http.StatusUnauthorized, handshake(t, server, bearer(token)...), name)
 		status, _ := server.Do("GET", "/api/hello", "", bearer(token)...)
 		require.Equal(t, http.StatusUnauthorized, status, name)
+	}
+	for _, auth := range [][]string{nil, asUser(t, "alice"), asAdmin(t)} {
+		status, _ := server.Do("POST", "/api/claim", `{"call":"c"}`, auth...)
+		require.Equal(t, http.StatusUnauthorized, status, "no token stands in for a ticket")
+	}
+	for _, path := range []string{"/api/hello", "/ws"} {
+		status, _ := server.Do("GET", path+"?space=user:bob", "", asUser(t, "alice")...)
+		require.Equal(t, http.StatusForbidden, status, path)
 	}
 	anonymous := server.Dial()
 	require.Equal(t, protocol.Unauthorized, codeOf(anonymous.Ask(`{"type":"leave","sessionId":"a"}`).Raw))

@@ -103,8 +103,11 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 		{"get", session + "/history", "?before=99&limit=1&compact=true", ""},
 		{"get", "/api/sessions", "?limit=1", ""},
 		{"patch", session, "", `{"title":"Named"}`},
+		{"put", session, "", `{"metadata":{"pinned":"yes","gone":null}}`},
+		{"get", "/api/admin/sessions", "?metadata.pinned=yes", ""},
 		{"get", session, "", ""},
 		{"delete", session, "", ""},
+		{"delete", "/api/admin/space", "?space=local", ""},
 		{"get", "/healthz", "", ""},
 		{"get", "/readyz", "", ""},
 	} {
@@ -121,6 +124,9 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 	}
 	first, _ := server.Stream("/api/sessions/a/events?after=-1&afterTime=0&window=1&compact=true").Next()
 	require.NoError(t, schemaAt(t, "protocol.schema.json#/$defs/ack")(first.Data))
+	first, _ = server.Stream("/api/watch").Next()
+	require.NoError(t, schemaAt(t, "protocol.schema.json#/$defs/ack")(first.Data))
+	delete(untried, "get /api/watch")
 	// TestAClaimOverHTTP has the other.
 	require.Equal(t, map[string]bool{"get " + session + "/events": true, "post /api/claim": true}, untried)
 	_, refusal := server.Do("GET", "/api/sessions/a", "")
