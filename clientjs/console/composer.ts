@@ -20,8 +20,9 @@ export function openComposer(session: Session, signal: AbortSignal, report: (err
     report()
     try {
       const busy = ifBusy.hidden ? undefined : (ifBusy.value as PromptOptions['ifBusy'])
+      const agent = byId<HTMLSelectElement>('agent').value || undefined
       // An active run is the replaced one or a later one, so it is about to be forgotten anyway.
-      await session.prompt(text, { replaces, ifBusy: replaces ? 'interrupt' : busy })
+      await session.prompt(text, { agent, replaces, ifBusy: replaces ? 'interrupt' : busy })
     } catch (error) {
       const { code } = error as { code: string }
       if (['cancelled', 'user_changed'].includes(code)) return

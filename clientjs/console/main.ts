@@ -122,9 +122,13 @@ function route() {
   if (matchMedia('(hover: hover)').matches) byId('prompt').focus()
 }
 
-/** Offers the demo agent's commands, which would be nonsense to a real one. */
-async function offerSamples() {
+/** Offers a choice of agents, and the demo agent's commands, which would be nonsense to a real one. */
+async function offerAgents() {
   const hello = await (await fetch('api/hello')).json()
+  if (hello.agents.length > 1) {
+    byId('agent').append(...hello.agents.map((name: string) => new Option(name)))
+    byId('agent').hidden = false
+  }
   if (hello.agent !== 'demo') return
   for (const [text, about] of Object.entries(samples)) {
     const onclick = () => page?.composer.send(text)
@@ -155,5 +159,5 @@ byId('drop').onclick = () => {
 }
 addEventListener('hashchange', route)
 route()
-offerSamples().catch(() => {})
+offerAgents().catch(() => {})
 offerOperator().catch(() => {})

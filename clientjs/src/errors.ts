@@ -9,17 +9,20 @@ export class HoldfastError extends Error {
   declare readonly code: string
   /** Whether the same request may succeed later. */
   declare readonly retry: boolean
+  /** With the code `refused`: the back end's own code, such as `quota`. */
+  declare readonly reason?: string
 
-  constructor(code: string, message: string, retry = false) {
+  constructor(code: string, message: string, retry = false, reason?: string) {
     super(message)
     this.code = code
     this.retry = retry
+    if (reason) this.reason = reason
   }
 }
 
 /** Turns an error frame into an error. */
-export const refusal = ({ code, message, retry }: Omit<ErrorFrame, 'type'>) =>
-  new HoldfastError(code, message, retry)
+export const refusal = ({ code, message, retry, reason }: Omit<ErrorFrame, 'type'>) =>
+  new HoldfastError(code, message, retry, reason)
 
 /** The error of a command that has no connection, or lost it before the answer came. */
 export const disconnected = () => new HoldfastError('unavailable', 'not connected', true)

@@ -39,10 +39,20 @@ const withdrawn = '"withdrawn"'
 /** How long the storage keeps what is not the present user's to send. */
 const keepMs = 7 * 24 * 3600_000
 
-/** Sends commands until they are answered: one at a time for each session, so that they keep their order. */
+const cancels = (command: Command, other: Command) =>
+  command.type === 'cancel' && other.type === 'prompt' && other.runId === command.runId
+
+const holdsBack = (ahead: Command, next: Command) =>
+  ahead.sessionId === next.sessionId &&
+  (ahead.type !== 'prompt' || next.type === 'prompt' || cancels(next, ahead))
+
+/**
+ * Sends commands until they are answered: one at a time for each session, so that they keep their order.
+ * Only a prompt, which may wait for the server's hook, can be passed: by an approval, or the cancel of another run.
+ */
 export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxHost) {
   const entries = new Set<Entry>()
-  const sending = new Map<string, Entry>()
+  const sending = new Set<Entry>()
   let user = ''
   let clock = 0
 
@@ -63,7 +73,7 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     else write(entry.key, withdrawn)
     remove(entry)
     // A command on its way is settled by its answer.
-    if (sending.get(entry.command.sessionId) !== entry) {
+    if (!sending.has(entry)) {
       entry.reject?.(new HoldfastError('cancelled', 'withdrawn from the outbox'))
     }
   }
@@ -71,15 +81,17 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
   async function flush(sessionId: string): Promise<void> {
     const waiting = of(sessionId)
     // A cancel or an approval names its target, so it need not wait behind a throttled prompt.
-    const entry = waiting.find(({ command }) => command.type !== 'prompt') ?? waiting[0]
-    if (!entry || !isOpen() || sending.has(sessionId)) return
+    const entry = [...waiting.filter(({ command }) => command.type !== 'prompt'), ...waiting].find(
+      (next) => ![...sending].some((ahead) => holdsBack(ahead.command, next.command)),
+    )
+    if (!entry || !isOpen()) return
     // Another tab may have withdrawn it since, or settled it. A caller here still needs the answer.
     const stored = read(entry.key)
     if (stored === withdrawn) {
       withdraw(entry)
       return flush(sessionId)
     }
-    sending.set(sessionId, entry)
+    sending.add(entry)
     clearTimeout(entry.timer)
     let result: object | undefined
     try {
@@ -95,7 +107,7 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
       if (entry.reject) entry.reject(error)
       else result = error
     } finally {
-      sending.delete(sessionId)
+      sending.delete(entry)
     }
     if (entries.has(entry)) erase(entry.key)
     remove(entry, result)
@@ -112,13 +124,7 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
         clock = Math.max(clock + 1, Date.now())
         const entry = { key: `${prefix()}${clock} ${randomId()}`, command, resolve, reject, failures: 0 }
         for (const other of of(command.sessionId)) {
-          if (
-            command.type === 'cancel' &&
-            other.command.type === 'prompt' &&
-            other.command.runId === command.runId
-          ) {
-            withdraw(other)
-          }
+          if (cancels(command, other.command)) withdraw(other)
         }
         entries.add(entry)
         save(entry)

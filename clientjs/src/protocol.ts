@@ -27,9 +27,16 @@ export type StreamPart = Readonly<Record<string, unknown>>
 
 /** The `data` of each type of event in protocol version 1. */
 export interface EventData {
-  'run.queued': { runId: string; text: string }
-  'run.started': { runId: string; replaces?: number }
-  'message.user': { runId: string; messageId: string; text: string; by?: string; joined?: string }
+  'run.queued': { runId: string; text: string; metadata?: unknown }
+  'run.started': { runId: string; replaces?: number; agent?: string }
+  'message.user': {
+    runId: string
+    messageId: string
+    text: string
+    by?: string
+    joined?: string
+    metadata?: unknown
+  }
   'message.assistant.started': { runId: string; messageId: string }
   'message.assistant.delta': { messageId: string; text: string }
   'message.reasoning.delta': { messageId: string; text: string }
@@ -96,6 +103,10 @@ export interface PromptOptions {
   lastRunId?: string
   /** JSON for the agent. */
   context?: unknown
+  /** Who answers: one of the `agents` in the server's hello. By default the first. */
+  agent?: string
+  /** JSON that is kept on the user's message, for all who read it. */
+  metadata?: unknown
 }
 
 /** The optional fields of an answer to an approval. */
@@ -135,6 +146,7 @@ export interface ErrorFrame {
   code: string
   message: string
   retry: boolean
+  reason?: string
 }
 
 /** The server's greeting. */
@@ -144,6 +156,8 @@ export interface Hello {
   sub?: string
   space?: string
   access?: 'read' | 'write' | 'admin'
+  /** Those that a prompt may name, the default first. */
+  agents?: string[]
   heartbeatMs: number
   limits: { frameBytes: number }
 }

@@ -18,6 +18,12 @@ export interface HoldfastTransport<Message extends UIMessage = UIMessage> extend
   loadMessages(chatId: string): Promise<Message[]>
 }
 
+/** The options of `createChatTransport`. */
+export interface ChatTransportOptions {
+  /** Who answers. A function is asked for each prompt. `sendMessage(message, { metadata: { agent } })` wins over it. */
+  agent?: string | ((chatId: string) => string | undefined)
+}
+
 type SendOptions = Parameters<ChatTransport<UIMessage>['sendMessages']>[0]
 
 /** The `sendAutomaticallyWhen` of useChat: sends the user's answers once no approval is left open. */
@@ -33,6 +39,7 @@ export function approvalsAnswered({ messages }: { messages: UIMessage[] }): bool
 /** Makes a transport that gives useChat durable runs. A request's `body` becomes the prompt's `context`. */
 export function createChatTransport<Message extends UIMessage = UIMessage>(
   client: Client,
+  { agent }: ChatTransportOptions = {},
 ): HoldfastTransport<Message> {
   /** The run that a chat was loaded in the middle of. It is resumed even if it has ended since. */
   const unfinished = new Map<string, string>()
@@ -56,7 +63,10 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
         const message = (options.trigger === 'submit-message' && named) || options.messages.at(-1)
         if (!message) throw new HoldfastError('bad_frame', 'there is no message to send')
         if (message.role === 'assistant') return answer(session, message, options)
-        return prompt(session, message, options, shownRuns.get(options.chatId))
+        const chosen =
+          (options.metadata as { agent?: string } | undefined)?.agent ??
+          (typeof agent === 'function' ? agent(options.chatId) : agent)
+        return prompt(session, message, options, chosen, shownRuns.get(options.chatId))
       }),
 
     reconnectToStream: ({ chatId, abortSignal }) =>
@@ -91,7 +101,13 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
 }
 
 /** Sends a user's message: a new one, an edited one, or one whose reply is to be made again. */
-async function prompt(session: Session, message: UIMessage, options: SendOptions, shown?: Set<string>) {
+async function prompt(
+  session: Session,
+  message: UIMessage,
+  options: SendOptions,
+  agent?: string,
+  shown?: Set<string>,
+) {
   if (message.parts.some((part) => part.type === 'file')) {
     throw new HoldfastError('bad_frame', 'a prompt is text: upload files yourself, and name them in `body`')
   }
@@ -106,6 +122,7 @@ async function prompt(session: Session, message: UIMessage, options: SendOptions
     runId: newRunId(message.id),
     ...edit,
     context: options.body,
+    agent,
   })
   shown?.add(runId)
   return streamRun(session, runId, { signal: options.abortSignal, seq })

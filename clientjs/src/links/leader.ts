@@ -19,11 +19,12 @@ export type Notice =
 /** The name of the lock that a tab holds for as long as it lives. */
 export const lifeLock = (tab: string) => `holdfast tab ${tab}`
 
-const frameOf = ({ code, message, retry }: HoldfastError): ErrorFrame => ({
+const frameOf = ({ code, message, retry, reason }: HoldfastError): ErrorFrame => ({
   type: 'error',
   code,
   message,
   retry,
+  reason,
 })
 
 /**
