@@ -107,6 +107,8 @@ func (r *reader) start(index int64, start gjson.Result) (err error) {
 		return err
 	}
 	switch {
+	case b.kind == "text":
+		r.reply.Cite(start.Get("citations"))
 	case b.kind == "tool_use":
 		if b.call, err = r.reply.StartCall(); err != nil {
 			return err
@@ -139,6 +141,9 @@ func (r *reader) add(b *openBlock, delta gjson.Result) error {
 	case b.kind == "text":
 		piece := delta.Get("text")
 		r.reply.Text(piece)
+		if !piece.Exists() {
+			r.reply.Cite(delta.Get("citation"))
+		}
 		return r.reply.Hold(len(b.text.Add(piece)))
 	case b.kind == "thinking":
 		piece := delta.Get("thinking")

@@ -20,6 +20,7 @@ type chunkReader struct {
 	early            bool
 	reasoningContent bool
 	details          []*detail
+	citedBytes       int
 }
 
 func (d *completions) Reader(reply *chat.Reply) chat.Reader {
@@ -28,6 +29,7 @@ func (d *completions) Reader(reply *chat.Reply) chat.Reader {
 
 func (r *chunkReader) Read(chunk gjson.Result) (state upstream.StreamState, err error) {
 	var failed bool
+	var titled, cited gjson.Result
 	chunk.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "choices":
@@ -41,6 +43,10 @@ func (r *chunkReader) Read(chunk gjson.Result) (state upstream.StreamState, err 
 			}
 		case "usage":
 			readUsage(r.reply, value, "prompt", "completion")
+		case "search_results": // Perplexity's, as is the next
+			titled = value
+		case "citations":
+			cited = value
 		case "x_groq":
 			readUsage(r.reply, value.Get("usage"), "prompt", "completion")
 		case "error":
@@ -50,6 +56,12 @@ func (r *chunkReader) Read(chunk gjson.Result) (state upstream.StreamState, err 
 		}
 		return true
 	})
+	// Each chunk may repeat the lists so far.
+	if size := len(titled.Raw) + len(cited.Raw); size != r.citedBytes {
+		r.citedBytes = size
+		r.reply.Cite(titled)
+		r.reply.Cite(cited)
+	}
 	if failed {
 		err = r.dialect.endpoint.Reported(chunk)
 	}
@@ -110,6 +122,8 @@ func (r *chunkReader) delta(delta gjson.Result) (progress bool, err error) {
 				progress = true
 			}
 			err = r.reply.Hold(len(value.Raw))
+		case "annotations":
+			r.reply.Cite(value)
 		case "tool_calls":
 			calls = value
 		}

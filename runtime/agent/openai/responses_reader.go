@@ -74,6 +74,8 @@ func (r *eventReader) Read(event gjson.Result) (upstream.StreamState, error) {
 	case "output_text.delta", "refusal.delta":
 		r.refused = r.refused || kind == "refusal.delta"
 		r.say(&r.wrote, source{item: r.find(id, index)}, delta)
+	case "output_text.annotation.added":
+		r.reply.Cite(event.Get("annotation"))
 	case "reasoning_summary_text.delta", "reasoning_text.delta", "reasoning.delta":
 		r.say(&r.thought, source{r.find(id, index), part}, delta)
 	case "function_call_arguments.delta", "function_call_arguments.done":
@@ -162,6 +164,7 @@ func (r *eventReader) finishItem(it *outputItem, item gjson.Result) error {
 				r.say(&r.wrote, source{item: it}, part.Get("text"))
 				r.say(&r.wrote, source{item: it}, part.Get("refusal"))
 			}
+			r.reply.Cite(part.Get("annotations"))
 		}
 	case "reasoning":
 		for i, part := range slices.Concat(item.Get("summary").Array(), item.Get("content").Array()) {

@@ -66,6 +66,7 @@ type Reply struct {
 
 	turn            *runtime.Turn
 	text, reasoning upstream.Joiner
+	citations       upstream.Citations
 	// spoke says that some text, reasoning or call has come.
 	spoke bool
 	// held counts the bytes that wait for the reply's end, and hosted the provider's own calls.
@@ -96,6 +97,9 @@ func (r *Reply) Reasoning(piece gjson.Result) bool {
 	r.turn.Reasoning(r.reasoning.Add(piece))
 	return true
 }
+
+// Cite logs the sources of one citation, or of a list of them.
+func (r *Reply) Cite(citations gjson.Result) { r.citations.Cite(&r.turn.Speaker, citations) }
 
 func empty(piece gjson.Result) bool {
 	return piece.Type == gjson.Null || piece.Type == gjson.String && piece.Str == ""
