@@ -119,7 +119,8 @@ func (g *Gateway) routes() *mux.Router {
 	const session = "/api/sessions/{id}"
 	r.Handle("/api/sessions", g.api(g.serveList)).Methods(http.MethodGet)
 	r.Handle(session, g.api(g.serveSession)).Methods(http.MethodGet, http.MethodPut, http.MethodPatch, http.MethodDelete)
-	r.Handle(session+"/{type:prompt|cancel|approve}", g.api(g.serveCommand)).Methods(http.MethodPost)
+	r.Handle(session+"/{type:prompt|cancel|approve|claim|result}", g.api(g.serveCommand)).Methods(http.MethodPost)
+	r.Handle(session+"/fork", g.api(g.serveFork)).Methods(http.MethodPost)
 	r.Handle(session+"/history", g.api(g.serveHistory)).Methods(http.MethodGet)
 	r.Handle(session+"/messages", g.api(g.serveMessages)).Methods(http.MethodGet)
 	r.Handle(session+"/messages", g.api(g.serveWriteIn)).Methods(http.MethodPost)

@@ -19,6 +19,8 @@ type PromptCommand struct {
 	Agent string
 	// Metadata is JSON that is kept on the user's message.
 	Metadata json.RawMessage
+	// Tools are offered to the run, and a client runs them.
+	Tools []ClientTool
 }
 
 // CancelCommand stops a run, or the active one if RunID is empty.
@@ -41,9 +43,13 @@ func (f Frame) Command() Command {
 	switch {
 	case f.Type == Prompt:
 		return PromptCommand{
-			RunID: f.RunID, Text: f.Text, IfBusy: f.IfBusy, Replaces: f.Replaces, LastRunID: f.LastRunID, Context: f.Context,
+			RunID: f.RunID, Text: f.Text, IfBusy: f.IfBusy, Replaces: f.Replaces, LastRunID: f.LastRunID, Context: f.Context, Tools: f.Tools,
 			Agent: f.Agent, Metadata: f.Metadata,
 		}
+	case f.Type == Claim:
+		return ClaimCommand{CallID: f.CallID, ClaimID: f.ClaimID}
+	case f.Type == Result:
+		return ResultCommand{ClaimCommand: ClaimCommand{CallID: f.CallID, ClaimID: f.ClaimID}, Output: f.Output, Error: f.Error}
 	case f.Type == Cancel:
 		return CancelCommand{RunID: f.RunID}
 	case f.Type == Approve && f.Approved != nil:

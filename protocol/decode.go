@@ -20,11 +20,15 @@ func fieldsOf(frameType string) (required, optional []string, ok bool) {
 	case Resume:
 		return []string{"sessionId"}, []string{"after", "afterTime", "compact", "window"}, true
 	case Prompt:
-		return []string{"sessionId", "text"}, []string{"runId", "ifBusy", "replaces", "lastRunId", "context", "agent", "metadata"}, true
+		return []string{"sessionId", "text"}, []string{"runId", "ifBusy", "replaces", "lastRunId", "context", "agent", "metadata", "tools"}, true
 	case Cancel:
 		return []string{"sessionId"}, []string{"runId"}, true
 	case Approve:
 		return []string{"sessionId", "approvalId", "approved"}, []string{"reason", "value"}, true
+	case Claim:
+		return []string{"sessionId", "callId", "claimId"}, nil, true
+	case Result:
+		return []string{"sessionId", "callId", "claimId"}, []string{"output", "error"}, true
 	case History:
 		return []string{"sessionId", "before"}, []string{"limit", "compact"}, true
 	case Leave:
@@ -109,7 +113,7 @@ func (m Members) Frame(limits Limits) (Frame, *Error) {
 	set("type")
 	required, optional, ok := fieldsOf(f.Type)
 	if !ok {
-		return f, Errorf(BadFrame, "type must be resume, prompt, cancel, approve, history, leave, watch, unwatch, auth or ping")
+		return f, Errorf(BadFrame, "type must be resume, prompt, cancel, approve, claim, result, history, leave, watch, unwatch, auth or ping")
 	}
 	known := append(append(append(make([]string, 0, 8), "type", "id"), required...), optional...)
 	for name := range m {
@@ -124,6 +128,9 @@ func (m Members) Frame(limits Limits) (Frame, *Error) {
 	}
 	for _, name := range known[2:] {
 		set(name)
+	}
+	if first == nil && f.Output != nil && f.Error != nil {
+		first = Errorf(BadFrame, "a result has output or error, not both")
 	}
 	return f, first
 }

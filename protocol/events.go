@@ -17,6 +17,7 @@ const (
 	MessageCompleted  = "message.assistant.completed"
 	MessageRetracted  = "message.retracted"
 	ToolCall          = "tool.call"
+	ToolDelegated     = "tool.delegated"
 	ToolResult        = "tool.result"
 	ApprovalRequested = "approval.requested"
 	ApprovalResolved  = "approval.resolved"
@@ -77,6 +78,8 @@ type Data struct {
 	By       string `json:"by,omitempty"`
 	Agent    string `json:"agent,omitempty"`
 
+	// Client marks a call that a client must run.
+	Client    bool            `json:"client,omitempty"`
 	Args      json.RawMessage `json:"args,omitempty"`
 	Output    json.RawMessage `json:"output,omitempty"`
 	Truncated bool            `json:"truncated,omitempty"`

@@ -35,6 +35,17 @@ func (f *Frame) set(name string, raw json.RawMessage, limits Limits) (err *Error
 		f.Agent, err = v.text(idBytes)
 	case "approvalId":
 		f.ApprovalID, err = v.id()
+	case "callId":
+		f.CallID, err = v.id()
+	case "claimId":
+		f.ClaimID, err = v.id()
+	case "tools":
+		f.Tools, err = v.tools(limits.JSONDepth)
+	case "output":
+		f.Output, err = v.value(limits.ToolOutputBytes, limits.JSONDepth)
+	case "error":
+		f.Error = new(string)
+		*f.Error, err = v.text(ValueBytes)
 	case "after":
 		f.After, err = v.integer(-1, maxSeq)
 	case "afterTime":

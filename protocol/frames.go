@@ -8,6 +8,8 @@ const (
 	Prompt  = "prompt"
 	Cancel  = "cancel"
 	Approve = "approve"
+	Claim   = "claim"
+	Result  = "result"
 	History = "history"
 	Leave   = "leave"
 	Watch   = "watch"
@@ -48,6 +50,12 @@ type Frame struct {
 	Context   json.RawMessage `json:"context,omitempty"`
 	Agent     string          `json:"agent,omitempty"`
 	Metadata  json.RawMessage `json:"metadata,omitempty"`
+	Tools     []ClientTool    `json:"tools,omitempty"`
+
+	CallID  string          `json:"callId,omitempty"`
+	ClaimID string          `json:"claimId,omitempty"`
+	Output  json.RawMessage `json:"output,omitempty"`
+	Error   *string         `json:"error,omitempty"`
 
 	ApprovalID string          `json:"approvalId,omitempty"`
 	Approved   *bool           `json:"approved,omitempty"`
@@ -84,6 +92,7 @@ type Answer struct {
 	Seq       *int64            `json:"seq,omitempty"`
 	Duplicate *bool             `json:"duplicate,omitempty"`
 	Cancelled *bool             `json:"cancelled,omitempty"`
+	Status    string            `json:"status,omitempty"`
 	Outcome   string            `json:"outcome,omitempty"`
 	Events    []json.RawMessage `json:"events,omitzero"`
 	HasMore   *bool             `json:"hasMore,omitempty"`

@@ -49,6 +49,9 @@ type Tool struct {
 	Instructions string
 	// NeedsApproval makes each call wait for a user's yes.
 	NeedsApproval bool
+	// Client marks a tool that the run's prompt declared. It has no Run: a call of it waits for
+	// the user's client. All of it is the client's word, and so is its result. Only the runtime sets it.
+	Client bool
 	// Run is called at most once for each call, whatever crashes. Its result is
 	// encoded as JSON. The text of an error is shown to users and to the model. ctx
 	// ends when the run is cancelled or the tool times out.

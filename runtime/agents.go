@@ -94,7 +94,15 @@ func (a *NamedAgent) toolsFor(ctx context.Context, p prepared) []Tool {
 	if a.UserTools != nil && (allowed == nil || len(allowed) > 0) {
 		tools = merged(tools, func() []Tool { return a.UserTools(ctx, p.ownInfo()) })
 	}
+	tools = merged(tools, p.clientTools)
 	return slices.DeleteFunc(tools, func(tool Tool) bool { return allowed != nil && !slices.Contains(allowed, tool.Name) })
+}
+
+func (p prepared) clientTools() (tools []Tool) {
+	for _, tool := range p.declared {
+		tools = append(tools, Tool{Name: tool.Name, Description: tool.Description, Schema: tool.Schema, Client: true})
+	}
+	return tools
 }
 
 // named gives a run's agent. A run of format 1 names none, and gets the default.

@@ -72,7 +72,7 @@ func (t *Turn) request(size int, add func(*machine.EndStep)) {
 	var count int
 	t.set(func(end *machine.EndStep) {
 		end.RequestBytes += size
-		count, size = len(end.Calls)+len(end.Questions)+1, end.RequestBytes
+		count, size = len(end.Calls)+len(end.Questions)+len(end.Delegated)+1, end.RequestBytes
 	})
 	if t.fitTogether(count, size) {
 		t.set(add)

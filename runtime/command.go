@@ -40,7 +40,7 @@ func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
 	}
 	a := machine.ActionOf(cmd.Body, from, newRunID)
 	if a == nil {
-		done(protocol.Refusal(protocol.Errorf(protocol.BadFrame, "expected a prompt, a cancel, or an approve with approved")))
+		done(protocol.Refusal(protocol.Errorf(protocol.BadFrame, "expected a prompt, a cancel, a claim, a result, or an approve with approved")))
 		return
 	}
 	if cancel, ok := cmd.Body.(protocol.CancelCommand); ok && rt.vetting != nil {

@@ -11,7 +11,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// committer is the one goroutine that writes to the store. All sessions wait
+// committer is the one goroutine that changes sessions in the store. All sessions wait
 // on it, so it reads nothing outside its transaction, and does no slow work.
 type committer struct {
 	rt *Runtime
@@ -89,7 +89,7 @@ func (c *committer) add(s *session, from pacing.Lane) {
 	for i := range j.taken {
 		j.Inputs = append(j.Inputs, &j.taken[i].Input)
 	}
-	j.Change = store.Change{Key: s.key, Known: s.state != nil, Record: s.record, Blocks: j.Blocks[:0]}
+	j.Change = store.Change{Key: s.key, Known: s.state != nil && !j.taken[0].Traits().Rereads, Record: s.record, Blocks: j.Blocks[:0]}
 	j.Stored, j.Held = s.record, s.held
 	var spare []pendingInput
 	if s.exec != nil {
@@ -127,12 +127,14 @@ func (c *committer) commit() {
 		return
 	}
 	jobs := c.jobs[:len(c.changes)]
+	c.rt.writing.Lock()
 	ctx, cancel := c.rt.storeContext()
 	began := time.Now()
 	err := c.rt.cfg.Store.Update(ctx, c.changes, func(tx store.Tx) error {
 		c.env = c.rt.env()
 		return transact.Decide(ctx, tx, &c.env, c.deciding)
 	})
+	c.rt.writing.Unlock()
 	took := time.Since(began)
 	cancel()
 	c.noteHealth(err)

@@ -99,6 +99,7 @@ func (c *Config) rules(listed machine.Agents) machine.Rules {
 	return machine.Rules{
 		Agents: listed, QueuedPrompts: c.Limits.QueuedPrompts, MaxSteps: c.MaxSteps, RunTextBytes: c.MaxRunTextBytes, RunDataBytes: c.MaxRunDataBytes,
 		ApprovalMillis: c.ApprovalTimeout.Milliseconds(), LeaseMillis: c.Lease.Milliseconds(), RetentionMillis: c.Retention.Milliseconds(),
+		ToolMillis:    c.ToolTimeout.Milliseconds(),
 		SendsWebhooks: c.Webhooks != nil,
 	}
 }

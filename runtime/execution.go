@@ -48,6 +48,8 @@ type prepared struct {
 	ctx   context.Context
 	info  RunInfo
 	agent *NamedAgent
+	// declared holds the tools of the prompt.
+	declared []protocol.ClientTool
 }
 
 // ownInfo gives a copy that an agent or a tool may change in place.
@@ -120,7 +122,7 @@ func (rt *Runtime) newExecutionLocked(s *session, view logread.View) *execution 
 		if rt.cfg.Tracer != nil {
 			context.AfterFunc(e.ctx, func() { end(nil) })
 		}
-		return prepared{ctx, info, agent}, nil
+		return prepared{ctx, info, agent, p.ClientTools}, nil
 	})
 	rt.admission.Take(s.key, e.user)
 	return e

@@ -42,6 +42,9 @@ type Runtime struct {
 	rareLog  zerolog.Logger
 	logQueue *logqueue.Queue
 
+	// writing is held across each Update of the store: the committer's, and those of forks.
+	writing sync.Mutex
+
 	mu       sync.Mutex
 	sessions map[Key]*session
 	// resting lists the sessions that are in memory only for their recent events.

@@ -91,12 +91,19 @@ func (t *Turn) Call(req CallRequest) {
 	case !object:
 		call.Refusal = "The tool did not run: its arguments were cut short, nested too deep, or were not a JSON object."
 	default:
-		call.NeedsApproval = t.Tools[i].NeedsApproval
+		call.NeedsApproval, call.Client = t.Tools[i].NeedsApproval, t.Tools[i].Client
 	}
 	if call.Name == "" {
 		call.Name = "unnamed"
 	}
 	t.request(len(call.Args)+len(call.Private)+len(call.Part), func(end *machine.EndStep) { end.Calls = append(end.Calls, call) })
+}
+
+// Delegate hands a call that was reported under ref, and that the agent will not run, to the user's
+// client when the step returns nil. The next step finds its result. It does nothing to a call that
+// has ended, that the agent has claimed, or that a question is about.
+func (t *Turn) Delegate(ref string) {
+	t.request(0, func(end *machine.EndStep) { end.Delegated = append(end.Delegated, shortRef(ref)) })
 }
 
 // Ask puts a question to the user when the step returns nil. The next step finds

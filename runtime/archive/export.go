@@ -127,6 +127,7 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 	if st := s.State; st != nil {
 		head.Title, head.Renamed, head.Thread, head.Floor, head.FloorTime = st.Title, st.Renamed, st.Thread, st.Floor, st.FloorTime
 		head.ThreadNumber, head.Metadata, head.Unlisted = st.ThreadNumber, st.Metadata, st.Unlisted
+		head.Origin, head.IDBase = st.Origin, st.IDBase
 		if e.forUser {
 			head.Thread = standInThread(st.Thread)
 		}

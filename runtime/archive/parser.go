@@ -45,6 +45,10 @@ func newSessionParser(m *marker, p *eventlog.Packer) (*sessionParser, error) {
 		return nil, fmt.Errorf("title is %d bytes; the limit is %d", len(m.Title), protocol.TitleBytes)
 	case m.Thread != "" && !protocol.ValidID(m.Thread):
 		return nil, errors.New("thread must be " + protocol.IDRule)
+	case m.IDBase < 0 || m.IDBase >= maxSeq:
+		return nil, errors.New("idBase is out of range")
+	case m.Origin != (machine.Origin{}) && (!protocol.ValidID(m.Origin.SessionID) || m.Origin.RunID != "" && !protocol.ValidID(m.Origin.RunID)):
+		return nil, errors.New("each id in origin must be " + protocol.IDRule)
 	case m.ThreadNumber > maxThreads:
 		return nil, fmt.Errorf("threadNumber is over %d", maxThreads)
 	case m.Head == nil || m.Floor < 0 || *m.Head < m.Floor && (*m.Head != -1 || m.Floor != 0) || *m.Head >= maxSeq || m.FloorTime < 0 || m.UpdatedAt < 0 || m.ThreadNumber < 0:
@@ -55,7 +59,7 @@ func newSessionParser(m *marker, p *eventlog.Packer) (*sessionParser, error) {
 	}
 	state := machine.State{
 		Thread: m.Thread, ThreadNumber: m.ThreadNumber, Title: m.Title, Renamed: m.Renamed, Metadata: m.Metadata, Unlisted: m.Unlisted,
-		Floor: m.Floor, FloorTime: m.FloorTime, Packed: *m.Head + 1,
+		Origin: m.Origin, IDBase: m.IDBase, Floor: m.Floor, FloorTime: m.FloorTime, Packed: *m.Head + 1,
 	}
 	s := &sessionParser{importedSession: newImportedSession(store.Key{Space: m.Space, ID: m.SessionID}, state), packer: p, floor: m.Floor, next: m.Floor, queued: map[string]bool{}}
 	s.record.Next, s.record.Time, s.record.Updated = *m.Head+1, m.FloorTime, m.UpdatedAt
@@ -81,7 +85,12 @@ func (s *sessionParser) event(line []byte) error {
 	case e.Seq == s.floor && s.floor > 0 && e.Type != protocol.RunStarted:
 		return fmt.Errorf("the log must begin at seq 0 or with a %s", protocol.RunStarted)
 	}
-	if err := s.follow(&e); err != nil {
+	return s.add(&e, line)
+}
+
+// add takes the next event, of which only a run's own need their data decoded.
+func (s *sessionParser) add(e *protocol.Event, line []byte) error {
+	if err := s.follow(e); err != nil {
 		return err
 	}
 	if len(s.lines)+len(line) >= eventlog.BlockBytes {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
@@ -55,6 +56,8 @@ type marker struct {
 	Thread       string            `json:"thread,omitempty"`
 	ThreadNumber int               `json:"threadNumber,omitempty"`
 	UpdatedAt    int64             `json:"updatedAt,omitempty"`
+	Origin       machine.Origin    `json:"origin,omitzero"`
+	IDBase       int64             `json:"idBase,omitempty"`
 	Floor        int64             `json:"floor,omitempty"`
 	FloorTime    int64             `json:"floorTime,omitempty"`
 	Head         *int64            `json:"head,omitempty"`

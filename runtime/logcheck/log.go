@@ -114,7 +114,7 @@ func (l *Log) apply(e protocol.Event) error {
 			l.asked[call] = e
 		}
 		return l.shut(Calls, approval, e)
-	case protocol.MessageUser, protocol.MessageStarted, protocol.ToolCall, protocol.ApprovalRequested,
+	case protocol.MessageUser, protocol.MessageStarted, protocol.ToolCall, protocol.ToolDelegated, protocol.ApprovalRequested,
 		protocol.SubagentStarted, protocol.PlanUpdated, protocol.Custom, protocol.Source, protocol.Mark, protocol.MessageRetracted,
 		protocol.RunRecovered, protocol.RunRetrying, protocol.RunUsage:
 		return l.inRun(e)
@@ -148,6 +148,8 @@ func (l *Log) inRun(e protocol.Event) error {
 		return l.begin(Ending, part{"sub-agent", d.SubagentID}, e)
 	case protocol.ToolCall:
 		return l.begin(Calls, part{"call", d.CallID}, e)
+	case protocol.ToolDelegated:
+		return l.isOpen(Calls, part{"call", d.CallID}, e)
 	case protocol.ApprovalRequested:
 		if d.CallID != "" {
 			if err := l.isOpen(Calls, part{"call", d.CallID}, e); err != nil {

@@ -11,6 +11,7 @@ import (
 	"maps"
 
 	"github.com/google/uuid"
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
@@ -57,7 +58,15 @@ func (r *route) body(turn *runtime.Turn, runs history.Runs) map[string]any {
 	}
 	fields := map[string]any{"id": uuid.NewSHA1(uuid.Nil, []byte(turn.Thread)), "messages": messages, "trigger": "submit-message"}
 	maps.Copy(fields, given)
-	fields["holdfast"] = remote.About(turn, runs)
+	about := remote.About(turn, runs)
+	var declared []protocol.ClientTool
+	for _, tool := range turn.Tools {
+		if tool.Client {
+			declared = append(declared, protocol.ClientTool{Name: tool.Name, Description: tool.Description, Schema: history.Schema(tool)})
+			about["clientTools"] = declared
+		}
+	}
+	fields["holdfast"] = about
 	if last := messages[len(messages)-1]; last.Role == "assistant" {
 		fields["messageId"] = last.ID
 	}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/tidwall/gjson"
@@ -19,6 +21,10 @@ var (
 type call struct {
 	part, private object
 	logged        bool
+	// order is its place among the calls of this request, from 1. own says that the route, or its provider, has shown that it runs the tool.
+	order int
+	name  string
+	own   bool
 	// automatic is an approval that the route decides by itself.
 	automatic object
 }
@@ -60,6 +66,8 @@ func (r *reader) tool(kind string, chunk gjson.Result) {
 	case "tool-output-available":
 		if !chunk.Get("preliminary").Bool() {
 			r.report(id, runtime.Result{Value: json.RawMessage(cmp.Or(chunk.Get("output").Raw, "null"))}, chunk)
+		} else if c := r.calls[id]; c != nil {
+			c.own = true
 		}
 	case "tool-output-error":
 		r.report(id, runtime.Result{Err: errors.New(chunk.Get("errorText").Str)}, chunk)
@@ -79,6 +87,7 @@ func (r *reader) input(id string, chunk gjson.Result) *call {
 	}
 	r.held += len(chunk.Raw)
 	c.part.take(chunk, "dynamic", "title", "toolMetadata", "providerExecuted")
+	c.own = c.own || chunk.Get("providerExecuted").Bool()
 	c.private.takeAs("callProviderMetadata", chunk.Get("providerMetadata"))
 	return c
 }
@@ -92,10 +101,26 @@ func (r *reader) logCall(id string, chunk gjson.Result) {
 	if !input.IsObject() { // The event's args are always one.
 		c.part.takeAs("input", input)
 	}
+	r.called++
+	c.order, c.name = r.called, chunk.Get("toolName").Str
 	c.logged, r.stepCalls = true, append(r.stepCalls, id)
 	r.endMessage(runtime.ReportedCall{Ref: id, CallRequest: runtime.CallRequest{
 		Name: cmp.Or(chunk.Get("toolName").Str, "unnamed"), Args: json.RawMessage(input.Raw), Part: c.part.json(), Private: c.private.json(),
 	}})
+}
+
+// delegate hands the calls that the route has left without a result to the client: their tools have no execute.
+// After another finish than these, a route also leaves calls of its own tools unrun.
+func (r *reader) delegate() {
+	if r.reason != "tool-calls" && r.reason != "stop" && r.reason != "" {
+		return
+	}
+	allowed := r.turn.AllowedTools
+	for _, id := range slices.SortedFunc(maps.Keys(r.calls), func(a, b string) int { return r.calls[a].order - r.calls[b].order }) {
+		if c := r.calls[id]; c.order > 0 && !c.own && (allowed == nil || slices.Contains(allowed, c.name)) {
+			r.turn.Delegate(id)
+		}
+	}
 }
 
 func (r *reader) askApproval(id string, chunk gjson.Result) {

@@ -26,6 +26,9 @@ type reader struct {
 	calls map[string]*call
 	// stepCalls are the ids of the calls since the step began.
 	stepCalls []string
+	// called counts the calls of the reply, and reason is why it finished.
+	called int
+	reason string
 
 	// A step's start and new metadata are marked with what comes next, inside its message if it has one.
 	stepUnmarked       bool
@@ -96,8 +99,8 @@ func (r *reader) describe(kind string, chunk gjson.Result) {
 	case "start":
 		r.finished, r.messageID = false, cmp.Or(chunk.Get("messageId").Str, r.messageID)
 	case "finish":
-		r.finished = true
-		r.turn.Finish(strings.ReplaceAll(chunk.Get("finishReason").Str, "-", "_"))
+		r.finished, r.reason = true, chunk.Get("finishReason").Str
+		r.turn.Finish(strings.ReplaceAll(r.reason, "-", "_"))
 	}
 }
 
@@ -195,6 +198,7 @@ func (r *reader) end(err error) error {
 		r.endTexts()
 		r.flushMarks()
 		r.turn.Metadata(all)
+		r.delegate()
 	}
 	if usage := gjson.GetBytes(all, "usage"); usage.Get("inputTokens").Exists() || usage.Get("outputTokens").Exists() {
 		count := func(path string) int64 { return max(usage.Get(path).Int(), 0) }

@@ -4,6 +4,7 @@
 //
 //	/stream N RATE  one message of N tokens, RATE a second (0: unpaced)
 //	/approve        a tool call that waits for approval
+//	/browser        a call of each tool that the prompt declares
 //	/plan           a plan, a sub-agent and a custom event
 //	/fail           a run that fails mid-message
 package demo
@@ -45,6 +46,8 @@ func (Agent) Step(ctx context.Context, turn *runtime.Turn) error {
 	switch command {
 	case "/approve":
 		return approve(ctx, turn, said)
+	case "/browser":
+		return browser(turn, said)
 	case "/plan":
 		return plan(ctx, turn)
 	case "/fail":
@@ -79,6 +82,22 @@ func approve(ctx context.Context, turn *runtime.Turn, said []runtime.Message) er
 		})
 	}
 	return play(ctx, func() { turn.Text(ApproveEnd(said[0].Calls[0].Status)) })
+}
+
+func browser(turn *runtime.Turn, said []runtime.Message) error {
+	if turn.Step > 0 {
+		for _, call := range said[0].Calls {
+			turn.Text("The call of " + call.Name + " is " + call.Status + ": " + string(call.Output) + "\n")
+		}
+		return nil
+	}
+	turn.Text("I'll ask each tool that the prompt declared.")
+	for _, tool := range turn.Tools {
+		if tool.Client {
+			turn.Call(runtime.CallRequest{Name: tool.Name})
+		}
+	}
+	return nil
 }
 
 func plan(ctx context.Context, turn *runtime.Turn) error {

@@ -63,14 +63,24 @@ func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) typ
 
 func (t *transcript) assistant(e *protocol.Event) *gathered {
 	if t.current == nil {
-		seq := e.Seq
-		if e.From != nil {
-			seq = *e.From
-		}
-		t.current = &gathered{Message: types.Message{ID: "h" + strconv.FormatInt(seq, 10)}}
+		t.current = &gathered{Message: types.Message{ID: t.idFrom(e)}}
 		t.messages = append(t.messages, t.current)
 	}
 	return t.current
+}
+
+// idFrom names a message that begins with e. Agents store such names, so they come from
+// the events' ids, which a fork keeps, and not from their seqs.
+func (t *transcript) idFrom(e *protocol.Event) string {
+	switch {
+	case e.Type == protocol.MessageStarted:
+		return "h" + strings.TrimPrefix(e.Data.MessageID, "m")
+	case e.Type == protocol.ToolCall:
+		return "h" + strings.TrimPrefix(e.Data.CallID, "c")
+	case len(t.messages) == 0:
+		return "h-" + t.runID
+	}
+	return "h" + strings.TrimLeft(t.messages[0].ID, "mh") + "-" + strconv.Itoa(len(t.messages))
 }
 
 func (t *transcript) endMessage(e *protocol.Event) {

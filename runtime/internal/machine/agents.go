@@ -25,13 +25,13 @@ func (a Agents) Choose(name string) (string, *protocol.Error) {
 	return "", protocol.Errorf(protocol.NotFound, "there is no agent %q; the agents are %s", name, strings.Join(a, ", "))
 }
 
-// assignment gives who answers the prompt, and a digest of the hook's system prompt and tools, if it gave any.
+// assignment gives who answers the prompt, and a digest of its system prompt and tools, if it or the hook gave any.
 func (p *prompt) assignment(d *Decision) (agent, setup string, err *protocol.Error) {
 	h := p.Hook
-	if h.System != "" || h.Tools != nil {
+	if h.System != "" || h.Tools != nil || len(p.Tools) > 0 {
 		tools := slices.Clone(h.Tools)
 		slices.Sort(tools)
-		sum := sha256.Sum256(protocol.AppendJSON(nil, []any{h.System, slices.Compact(tools)}))
+		sum := sha256.Sum256(protocol.AppendJSON(nil, []any{h.System, slices.Compact(tools), p.Tools}))
 		setup = hex.EncodeToString(sum[:16])
 	}
 	if h.NoAgent || h.Agent != "" {

@@ -111,6 +111,10 @@ func (d *Decision) endStep(end EndStep) {
 		return
 	}
 	goesOn := len(end.Calls)+len(end.Questions) > 0
+	for _, ref := range end.Delegated {
+		handed := d.delegate(ref)
+		goesOn = goesOn || handed
+	}
 	if end.Metadata != nil {
 		d.closeMessageWith(0, protocol.Data{Status: protocol.Completed, Metadata: end.Metadata})
 	}
@@ -123,6 +127,8 @@ func (d *Decision) endStep(end EndStep) {
 		c := OpenCall{Phase: cleared}
 		if planned.NeedsApproval {
 			c.Phase = waiting
+		} else if planned.Client {
+			c.Phase, c.ExpiresAt = delegated, d.Now+d.ApprovalMillis
 		}
 		ids[i] = d.openCall(planned.CallRequest, c)
 	}
@@ -179,6 +185,7 @@ func (d *Decision) retract(scope int, id string) {
 	r := d.State.Run
 	digits, isMessage := strings.CutPrefix(id, "m")
 	seq, _ := strconv.ParseInt(digits, 10, 64)
+	seq -= d.State.IDBase
 	switch {
 	case id == "" || id == idIn(r.Messages, scope):
 		d.closeMessage(scope, protocol.Superseded)
@@ -204,7 +211,9 @@ func (d *Decision) startSubagent(scope int, name string) {
 func (d *Decision) openCall(req types.CallRequest, c OpenCall) string {
 	r := d.State.Run
 	c.ID = d.nextID("c")
-	c.Seq = d.log(protocol.ToolCall, protocol.Data{RunID: r.ID, CallID: c.ID, SubagentID: c.Subagent, Name: req.Name, Args: req.Args, Part: req.Part})
+	c.Seq = d.log(protocol.ToolCall, protocol.Data{
+		RunID: r.ID, CallID: c.ID, SubagentID: c.Subagent, Name: req.Name, Client: c.Phase == delegated, Args: req.Args, Part: req.Part,
+	})
 	d.putPrivate(PrivateName(c.Seq), c.Seq, req.Private)
 	r.Calls = append(r.Calls, c)
 	return c.ID

@@ -72,10 +72,12 @@ func (a *approve) apply(d *Decision) protocol.Answer {
 	return protocol.Answer{Type: "ack", Outcome: data.Outcome}
 }
 
-func (d *Decision) expireApprovals() {
+// expire ends all that has waited for a user or a client until its deadline.
+func (d *Decision) expire() {
 	for r := d.State.Run; r != nil; {
 		i := slices.IndexFunc(r.Approvals, func(a openApproval) bool { return a.ExpiresAt <= d.Now })
 		if i < 0 {
+			d.expireCalls(r)
 			return
 		}
 		d.resolve(i, protocol.Data{Outcome: protocol.Expired})

@@ -47,11 +47,11 @@ func (r *Run) ReportedIndex(ref string) int {
 	return slices.IndexFunc(r.Calls, func(c OpenCall) bool { return c.Phase == reported && c.Ref == ref })
 }
 
-// ResultKind begins the names of the entries that hold the seq of a reported call's result.
-// Only an active run reads them.
+// ResultKind begins the names of the entries that answer a claim or a result which comes
+// after its call has ended. A copy of the session gets none.
 const ResultKind = "result"
 
-// ResultName names that entry for the run's latest call with that ref.
+// ResultName names the entry with the seq of the result of the run's latest reported call with that ref.
 func (r *Run) ResultName(ref string) string {
 	sum := sha256.Sum256(fmt.Append(nil, r.Seq, " ", ref))
 	return fmt.Sprintf("%s/%x", ResultKind, sum[:16])
@@ -74,11 +74,10 @@ func (c Claim) apply(d *Decision) protocol.Answer {
 		return Verdict(false)
 	}
 	call := &st.Run.Calls[i]
-	if call.Denied || call.Asking || call.Claim != "" && call.Claim != c.ID {
+	if call.Denied || call.Asking {
 		return Verdict(false)
 	}
-	call.Claim = c.ID
-	return Verdict(true)
+	return Verdict(call.grant(c.ID))
 }
 
 // Verdict is the answer to a claim.

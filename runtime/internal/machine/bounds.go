@@ -28,11 +28,16 @@ func (d *Decision) applyWithinBounds(out *Output) {
 	d.edit()
 	events, entries := len(d.Events), len(d.Entries)
 	d.logOutput(out)
+	d.countData(len(d.Events) - events + valueBytes(d.Entries[entries:]))
+}
+
+// countData adds to what the run, if it is still active, has put out beside text, and fails it past a bound.
+func (d *Decision) countData(bytes int) {
 	r := d.State.Run
 	if r == nil {
 		return
 	}
-	r.DataBytes += len(d.Events) - events + valueBytes(d.Entries[entries:])
+	r.DataBytes += bytes
 	switch {
 	case r.DataBytes > d.RunDataBytes:
 		d.failRun(CodeOutputLimit, fmt.Sprintf("the run's calls, results and other events passed the limit of %d bytes", d.RunDataBytes))

@@ -38,7 +38,7 @@ func (d *Decision) endRun(eventType string, data protocol.Data) {
 		switch {
 		case c.Denied:
 			d.abandonCall(c.ID, protocol.Denied, deniedResult)
-		case c.Phase == waiting || c.Phase == cleared:
+		case c.Phase == waiting || c.Phase == cleared || c.awaitsClaim():
 			d.abandonCall(c.ID, protocol.Cancelled, "The run ended before the tool started.")
 		case status == protocol.Cancelled:
 			d.abandonCall(c.ID, protocol.Cancelled, "The run was cancelled while the tool ran. It may have done part of its work.")
@@ -119,6 +119,9 @@ func (d *Decision) closeCall(id string, result CallResult) {
 	d.putPrivate(PrivateName(seq), seq, result.Private)
 	if r.Attempts > 0 && r.Calls[i].Phase == reported {
 		d.put(r.ResultName(r.Calls[i].Ref), seq, seq)
+	}
+	if r.Calls[i].Phase == delegated {
+		d.put(statusName(id), seq, result.Status)
 	}
 	r.Calls = slices.Delete(r.Calls, i, i+1)
 }

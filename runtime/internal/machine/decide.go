@@ -2,8 +2,6 @@ package machine
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -101,7 +99,7 @@ func Decide(d *Decision, inputs []*Input) {
 func (d *Decision) edit() {
 	if !d.editing {
 		d.editing, d.State = true, d.State.clone()
-		d.expireApprovals()
+		d.expire()
 	}
 }
 
@@ -121,8 +119,7 @@ func (d *Decision) create() {
 		d.Record = store.Record{Log: d.Fresh}
 		d.Record.Time = liveTime(d.Now) // retention goes by it, also while there is no event
 		d.Record.Times[store.Oldest] = d.Now
-		thread := sha256.Sum256(d.Fresh[:])
-		d.State.Thread = hex.EncodeToString(thread[:16])
+		d.State.Thread = ThreadOf(d.Fresh)
 	}
 }
 
@@ -144,7 +141,7 @@ func (d *Decision) log(eventType string, data protocol.Data) int64 {
 
 // nextID names what the next event opens, uniquely in the session.
 func (d *Decision) nextID(prefix string) string {
-	return prefix + strconv.FormatInt(d.Record.Next, 10)
+	return prefix + strconv.FormatInt(d.State.IDBase+d.Record.Next, 10)
 }
 
 // get reads an entry into v, and reports whether it exists.

@@ -21,6 +21,9 @@ func digestOf(c protocol.PromptCommand) []byte {
 	if c.Metadata != nil {
 		digest.Write(protocol.AppendJSON([]byte("\xffmetadata"), c.Metadata))
 	}
+	if len(c.Tools) > 0 {
+		digest.Write(protocol.AppendJSON([]byte("\xfftools"), c.Tools))
+	}
 	return digest.Sum(nil)
 }
 
@@ -34,13 +37,13 @@ func (known RunEntry) repeated(runID string, digest []byte) protocol.Answer {
 
 // Repeated gives the answer that [Decide] would give a prompt whose runId the session has, or else nil.
 func Repeated(c protocol.PromptCommand, entry func(name string) ([]byte, error)) (*protocol.Answer, error) {
-	value, err := entry(runName(c.RunID))
+	value, err := entry(RunName(c.RunID))
 	if value == nil {
 		return nil, err
 	}
 	var known RunEntry
 	if err := json.Unmarshal(value, &known); err != nil {
-		return nil, fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, runName(c.RunID), err)
+		return nil, fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, RunName(c.RunID), err)
 	}
 	return new(known.repeated(c.RunID, digestOf(c))), nil
 }

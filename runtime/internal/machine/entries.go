@@ -3,6 +3,8 @@ package machine
 import (
 	"encoding/json"
 	"fmt"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
 )
 
 // The entries of a log. Their names and their JSON are part of the stored format.
@@ -14,7 +16,8 @@ type RunEntry struct {
 	Digest  []byte `json:"digest"` // of what the client sent
 }
 
-func runName(runID string) string { return "run/" + runID }
+// RunName names a run's [RunEntry].
+func RunName(runID string) string { return "run/" + runID }
 
 // PromptEntry is what a run's execution needs. It is removed when the run ends.
 type PromptEntry struct {
@@ -26,6 +29,8 @@ type PromptEntry struct {
 	Briefing
 	// Tools, unless nil, names the only ones that the hook allows.
 	Tools []string `json:"tools,omitzero"`
+	// ClientTools are those that the prompt declared.
+	ClientTools []protocol.ClientTool `json:"clientTools,omitempty"`
 }
 
 // PromptName names a run's [PromptEntry].

@@ -15,6 +15,8 @@ type Rules struct {
 	QueuedPrompts, MaxSteps                      int
 	RunTextBytes, RunDataBytes                   int
 	ApprovalMillis, LeaseMillis, RetentionMillis int64
+	// ToolMillis is how long a client has for a call that it has claimed.
+	ToolMillis int64
 }
 
 // Env is all that [Decide] knows of the world outside the session.

@@ -40,6 +40,10 @@ func ActionOf(command protocol.Command, from Sender, newRunID func() string) Act
 		if len(c.Messages) > 0 {
 			return newWriteIn(c, from)
 		}
+	case protocol.ClaimCommand:
+		return clientClaim{c, from.User}
+	case protocol.ResultCommand:
+		return newClientResult(c, from)
 	case protocol.CancelCommand:
 		return cancel{c.RunID}
 	case protocol.ApproveCommand:
@@ -55,6 +59,8 @@ type Traits struct {
 	Alone bool
 	// IgnoresState says that it works on a session whose state is damaged.
 	IgnoresState bool
+	// Rereads says that its work writes the session to the store, so that what is known of it does not count. It needs Alone.
+	Rereads bool
 	// Bytes is the size of its contents.
 	Bytes int
 }

@@ -45,7 +45,7 @@ func (w *writeIn) apply(d *Decision) protocol.Answer {
 	// It looks at all of its runs: retention may have removed the first, and a prompt may have taken a later id.
 	known := make([]RunEntry, len(w.runs))
 	for i := range known {
-		d.get(runName(w.runID(i)), &known[i])
+		d.get(RunName(w.runID(i)), &known[i])
 	}
 	used := slices.IndexFunc(known, func(e RunEntry) bool { return e.Digest != nil })
 	switch {

@@ -75,8 +75,10 @@ type (
 	}
 	// EndStep ends the step, with all that it asked for.
 	EndStep struct {
-		Calls        []PlannedCall
-		Questions    []types.Question
+		Calls     []PlannedCall
+		Questions []types.Question
+		// Delegated holds the refs of the reported calls that a client must run.
+		Delegated    []string
 		Private      json.RawMessage
 		Metadata     json.RawMessage
 		FinishReason string
@@ -106,5 +108,6 @@ func (n Note) Bytes() int {
 type PlannedCall struct {
 	types.CallRequest
 	NeedsApproval bool
+	Client        bool
 	Refusal       string // why it cannot run
 }

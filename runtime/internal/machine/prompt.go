@@ -26,6 +26,9 @@ func Prompt(c protocol.PromptCommand, from Sender, hook types.HookAnswer) Action
 	p := &prompt{PromptCommand: c, Sender: from, Hook: hook, digest: digestOf(c)}
 	p.Text = cmp.Or(hook.Text, c.Text)
 	p.bytes = EscapedLen(p.Text) + len(p.Metadata) + len(p.Context) + len(p.Claims) + hookBytes(hook)
+	for _, tool := range p.Tools {
+		p.bytes += len(tool.Name) + EscapedLen(tool.Description) + len(tool.Schema)
+	}
 	return p
 }
 
@@ -35,7 +38,7 @@ func (p *prompt) traits() Traits { return Traits{Bytes: 2*p.bytes - len(p.Contex
 func (p *prompt) apply(d *Decision) protocol.Answer {
 	st := d.State
 	var known RunEntry
-	if d.get(runName(p.RunID), &known) {
+	if d.get(RunName(p.RunID), &known) {
 		return known.repeated(p.RunID, p.digest)
 	}
 	agent, setup, unknown := p.assignment(d)
@@ -83,11 +86,11 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	entry := RunEntry{Seq: q.Seq, Digest: p.digest}
 	stored := PromptEntry{
 		Text: p.Text, Context: p.Context, Trace: p.Trace, Claims: p.Claims, Metadata: p.Metadata,
-		Briefing: Briefing{System: p.Hook.System, Note: p.Hook.Note}, Tools: p.Hook.Tools,
+		Briefing: Briefing{System: p.Hook.System, Note: p.Hook.Note}, Tools: p.Hook.Tools, ClientTools: p.Tools,
 	}
 	d.put(PromptName(q.RunID), q.Seq, stored)
 	if waits {
-		d.put(runName(q.RunID), d.log(protocol.RunQueued, protocol.Data{RunID: q.RunID, Text: p.Text, Metadata: p.Metadata}), entry)
+		d.put(RunName(q.RunID), d.log(protocol.RunQueued, protocol.Data{RunID: q.RunID, Text: p.Text, Metadata: p.Metadata}), entry)
 		at := len(st.Queue)
 		if interrupts {
 			at = 0
@@ -123,7 +126,7 @@ func (d *Decision) beginRun(r *Run, entry RunEntry, replaces *int64) {
 	r.Seq = d.log(protocol.RunStarted, protocol.Data{RunID: r.ID, Replaces: replaces, Agent: r.Agent})
 	r.Started, r.TextEnd = d.Record.Time, d.Record.Streamed+int64(d.RunTextBytes)
 	entry.Started = &r.Seq
-	d.put(runName(r.ID), r.Seq, entry)
+	d.put(RunName(r.ID), r.Seq, entry)
 	d.put(StartName(r.Seq), r.Seq, StartEntry{Time: d.Record.Time, Replaces: replaces})
 	d.State.Run = r
 }
@@ -164,8 +167,8 @@ func (d *Decision) dequeue(i int) (queued, RunEntry) {
 	q := d.State.Queue[i]
 	d.State.Queue = slices.Delete(d.State.Queue, i, i+1)
 	var entry RunEntry
-	d.get(runName(q.RunID), &entry)
-	d.put(runName(q.RunID), d.Record.Next, entry)
+	d.get(RunName(q.RunID), &entry)
+	d.put(RunName(q.RunID), d.Record.Next, entry)
 	return q, entry
 }
 

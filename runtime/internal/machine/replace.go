@@ -26,9 +26,9 @@ type laterRuns struct {
 func (p *prompt) replaced(d *Decision) (*int64, protocol.Answer) {
 	var run, last RunEntry
 	if p.LastRunID != "" {
-		d.get(runName(p.LastRunID), &last)
+		d.get(RunName(p.LastRunID), &last)
 	}
-	d.get(runName(p.Replaces), &run)
+	d.get(RunName(p.Replaces), &run)
 	switch {
 	case run.Started == nil:
 		return nil, refuse(protocol.NotFound, "replaces names %s, which is no run that started in this session", p.Replaces)

@@ -23,6 +23,9 @@ type State struct {
 	LastRun  protocol.LastRun  `json:"lastRun,omitzero"`
 	// Unlisted keeps the session out of each list and each watch, until its first prompt or a PUT.
 	Unlisted bool `json:"unlisted,omitempty"`
+	// Origin is set on a fork. Its ids are those of its original, so new ones count on from IDBase plus their seq.
+	Origin Origin `json:"origin,omitzero"`
+	IDBase int64  `json:"idBase,omitempty"`
 	// Floor is the first seq that is kept, and FloorTime the time of the one before it.
 	Floor     int64 `json:"floor,omitempty"`
 	FloorTime int64 `json:"floorTime,omitempty"`
@@ -114,23 +117,26 @@ type OpenCall struct {
 	Ref      string `json:"ref,omitempty"`
 	Subagent string `json:"subagent,omitempty"`
 
+	// Claim is the id of the claim that was granted, for a reported or a delegated call. ExpiresAt ends the second kind.
+	Claim     string `json:"claim,omitempty"`
+	ExpiresAt int64  `json:"expiresAt,omitempty"`
+
 	// The rest is for a reported call.
 	Denied bool `json:"denied,omitempty"`
 	// OfStep says that the current step reported it, and Asking that the step will ask for its approval.
 	OfStep bool `json:"ofStep,omitempty"`
 	Asking bool `json:"asking,omitempty"`
-	// Claim is the id of the claim that was granted.
-	Claim string `json:"claim,omitempty"`
 }
 
 type phase string
 
 // The phases of a call.
 const (
-	waiting  phase = "waiting"  // for approval
-	cleared  phase = "cleared"  // to run
-	Started  phase = "started"  // and so never to be started again
-	reported phase = "reported" // the agent runs it itself
+	waiting   phase = "waiting"   // for approval
+	cleared   phase = "cleared"   // to run
+	Started   phase = "started"   // and so never to be started again
+	reported  phase = "reported"  // the agent runs it itself
+	delegated phase = "delegated" // a client runs it
 )
 
 type openApproval struct {
@@ -178,12 +184,17 @@ func (st *State) clone() *State {
 // Status is the session's status in the list.
 func (st *State) Status() string {
 	switch {
-	case st.Run != nil && len(st.Run.Approvals) > 0:
+	case st.Run != nil && (len(st.Run.Approvals) > 0 || slices.ContainsFunc(st.Run.Calls, OpenCall.awaitsClaim)):
 		return "waiting"
 	case st.Run != nil || len(st.Queue) > 0:
 		return "running"
 	}
 	return "idle"
+}
+
+// Queued reports whether a prompt waits in the queue.
+func (st *State) Queued(runID string) bool {
+	return slices.ContainsFunc(st.Queue, func(q queued) bool { return q.RunID == runID })
 }
 
 // Waiter gives the user whose run waits for a place, if one does.
@@ -217,6 +228,11 @@ func (st *State) due() int64 {
 	}
 	for _, a := range r.Approvals {
 		due = min(due, a.ExpiresAt)
+	}
+	for _, c := range r.Calls {
+		if c.Phase == delegated {
+			due = min(due, c.ExpiresAt)
+		}
 	}
 	return due
 }

@@ -1,10 +1,19 @@
 package machine
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"strconv"
 
 	"github.com/google/uuid"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
+
+// ThreadOf gives the thread of a session that begins with that log.
+func ThreadOf(log store.LogID) string {
+	sum := sha256.Sum256(log[:])
+	return hex.EncodeToString(sum[:16])
+}
 
 // ThreadID is the id by which an upstream knows one of a session's threads. Some accept only a UUID.
 func ThreadID(thread string, number int) string {

@@ -1,0 +1,101 @@
+package logread
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
+// Stretch is the events from seq From, a run.started, on and below To.
+type Stretch struct{ From, To int64 }
+
+// Path gives the kept runs of the conversation as it was when one run had ended, oldest first. Events
+// of queued prompts may lie among them. If there is no such run, the error is a [*protocol.Error].
+func (v View) Path(ctx context.Context, at protocol.ForkPoint) ([]Stretch, error) {
+	const startsPerRead = 1000
+	before, err := v.startsBelow(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	var path []Stretch
+	newest := int64(-1)
+	for from, more := v.State.Floor, true; more; {
+		page, err := v.Entries(ctx, store.EntryRange{From: machine.StartName(from), To: machine.StartName(v.Next), Limit: startsPerRead})
+		if err != nil {
+			return nil, err
+		}
+		more = len(page) == startsPerRead
+		for _, entry := range page {
+			if n := len(path); n > 0 {
+				path[n-1].To = entry.Seq
+			}
+			if entry.Seq >= before {
+				more = false
+				break
+			}
+			var start machine.StartEntry
+			if err := json.Unmarshal(entry.Value, &start); err != nil {
+				return nil, fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, entry.Name, err)
+			}
+			for start.Replaces != nil && len(path) > 0 && path[len(path)-1].From >= *start.Replaces {
+				path = path[:len(path)-1]
+			}
+			path, newest, from = append(path, Stretch{entry.Seq, v.Next}), entry.Seq, entry.Seq+1
+		}
+	}
+	switch r := v.State.Run; {
+	case len(path) == 0:
+		return nil, protocol.Errorf(protocol.NotFound, "session %s keeps no run to fork at", v.Key.ID)
+	case r != nil && r.Seq == newest:
+		return nil, errUnfinished(r.ID)
+	}
+	return joined(path), nil
+}
+
+func errUnfinished(runID string) error {
+	return protocol.Errorf(protocol.Busy, "run %s has not ended; fork at an earlier one, or once it has", runID)
+}
+
+// startsBelow gives a seq below which the run that at names is the last to start.
+func (v View) startsBelow(ctx context.Context, at protocol.ForkPoint) (int64, error) {
+	switch {
+	case v.Next == 0:
+		return 0, protocol.Errorf(protocol.NotFound, "there is no session %s with a run to fork at", v.Key.ID)
+	case at.Before > 0:
+		return at.Before, nil
+	case at.RunID == "":
+		return v.Next, nil
+	}
+	value, err := v.Entry(ctx, machine.RunName(at.RunID))
+	var run machine.RunEntry
+	if value != nil && json.Unmarshal(value, &run) != nil {
+		err = fmt.Errorf("%w: entry %s", store.ErrDamaged, machine.RunName(at.RunID))
+	}
+	switch {
+	case err != nil:
+		return 0, err
+	case v.State.Queued(at.RunID) || run.Started != nil && *run.Started >= v.Next: // an entry may be newer than the view
+		return 0, errUnfinished(at.RunID)
+	case run.Started == nil:
+		return 0, protocol.Errorf(protocol.NotFound, "runId names %s, which is no run that started in this session", at.RunID)
+	}
+	return *run.Started + 1, nil
+}
+
+// joined makes one of stretches that touch, so that many short runs take few reads.
+func joined(path []Stretch) []Stretch {
+	whole := slices.Clone(path[:1])
+	for _, s := range path[1:] {
+		if last := &whole[len(whole)-1]; last.To == s.From {
+			last.To = s.To
+		} else {
+			whole = append(whole, s)
+		}
+	}
+	return whole
+}
