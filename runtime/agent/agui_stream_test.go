@@ -84,6 +84,7 @@ func TestAGUITheLastRunOfAStreamDecides(t *testing.T) {
 		"ids that are used again":  {[]string{other, says("old", "New"), finished()}, "New completed ~"},
 		"a cut after the history":  {[]string{other, finished(), answer[0], answer[1]}, "New failed interrupted ~"},
 		"a late error":             {append(answer[:3:3], blocked), "New failed upstream_error ~"},
+		"a model API's error":      {[]string{answer[1], ev("error", `'error':{'message':'No.'}`)}, "New failed upstream_error ~"},
 		"text after the run's end": {append(answer[:3:3], says("late", "Late")), "New completed ~"},
 		"a cancelled outcome":      {[]string{answer[0], answer[1], ev("RUN_FINISHED", `'outcome':{'type':'cancelled'}`)}, "New cancelled ~"},
 	} {
@@ -173,6 +174,15 @@ func TestAGUISnapshotCorrectsAnEarlierRequestOfTheRun(t *testing.T) {
 	equal(t, "sent back", conversation(s.request(2)), "hi; <echo>; {}; Bye; PIN ****; next")
 }
 
+func TestAGUIResultInPartsGoesBackAsParts(t *testing.T) {
+	t.Parallel()
+	const parts = `[{"type":"text","text":"See"},{"type":"image","source":{"type":"url","value":"https://example.com/a.png"}}]`
+	s := scripted(t, []string{callsTool("x", "draw", "{}"), ev("TOOL_CALL_RESULT", `'messageId':'r','toolCallId':'x','content':`+parts), finished()})
+	s.ask("hi")
+	s.ask("next")
+	equal(t, "content", s.request(1).Get("messages.2.content").Raw, parts)
+}
+
 func TestAGUIRefusedPromptKeepsItsCodeAndIsNotSentAgain(t *testing.T) {
 	t.Parallel()
 	s := scripted(t, []string{ev("RUN_ERROR", `'message':'Not allowed.','code':'guardrail'`)})
@@ -202,7 +212,8 @@ func TestAGUIDocumentIsOneNodeAndHoldsNoCopyOfTheConversation(t *testing.T) {
 	state := func(fields string) string { return ev("STATE_SNAPSHOT", `'snapshot':{`+fields+`}`) }
 	const graph = `'messages':[{'type':'human','content':'hi','additional_kwargs':{}}],'tools':[]`
 	s := scripted(t, []string{state(graph), state(graph + `,'n':1`), state(`'n':1`), state(`'messages':['mine']`),
-		ev("STATE_DELTA", `'delta':[{'op':'of-the-future','path':'/x'},{'op':'add','path':'/n','value':2}]`), finished()})
+		ev("STATE_DELTA", `'delta':[{'op':'of-the-future','path':'/x'},{'op':'add','path':'/n','value':2}]`),
+		ev("ACTIVITY_DELTA", `'messageId':'never made','activityType':'plan','patch':[]`), finished()})
 	got := s.ask("hi")
 	equal(t, "states", got.customs(), `agui.state={"n":1}; agui.state={"messages":["mine"]}; agui.state={"messages":["mine"],"n":2}`)
 	equal(t, "ids", got.list(protocol.Custom, func(d protocol.Data) string {

@@ -23,10 +23,10 @@ func (w *world) threads() string {
 	return spelled
 }
 
-func (s *session) replace(runID, text string) run {
+func (s *session) replace(runID, text string) {
 	s.runs++
 	s.do(protocol.Frame{Type: protocol.Prompt, Text: text, RunID: fmt.Sprint("r", s.runs), Replaces: runID})
-	return s.await()
+	s.await()
 }
 
 func TestAGUIThreadIsNewWheneverTheOldMayHoldAnotherConversation(t *testing.T) {

@@ -41,9 +41,12 @@ func (p *proxy) Step(ctx context.Context, turn *runtime.Turn) error {
 }
 
 func (p *proxy) input(turn *runtime.Turn, past *past, runID string) map[string]any {
-	messages := past.messages
+	var messages []any
 	if system := history.System(p.endpoint.System, turn.Tools); system != "" {
-		messages = append([]message{{ID: "holdfast-system", Role: "system", Content: &system}}, messages...)
+		messages = append(messages, message{ID: "holdfast-system", Role: "system", Content: &system})
+	}
+	for _, m := range past.messages {
+		messages = append(messages, m.sent())
 	}
 	tools := make([]map[string]any, len(turn.Tools))
 	for i, tool := range turn.Tools {

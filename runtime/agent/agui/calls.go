@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"slices"
+	"strings"
 
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
@@ -14,8 +15,10 @@ import (
 type call struct {
 	id, name, encrypted string
 	args                upstream.Buffer
-	nesting             nesting
+	nesting             upstream.Nesting
 	voice               *voice
+	// partial says that the arguments so far end inside an object, and whole that they end after one.
+	partial, whole bool
 	// ours says that it is for one of the tools that the runtime offered.
 	ours bool
 	// logged says that the log has the call, and answered that the stream has given its result.
@@ -43,14 +46,14 @@ func (r *reader) tool(v *voice, kind string, event gjson.Result) {
 		r.startCall(v, id, event.Get("toolCallName").Str, event.Get("parentMessageId").Str)
 	case "TOOL_CALL_CHUNK":
 		if id == "" {
-			c = r.continuing(v, func(v *voice) bool { return v.call != nil && !v.call.nesting.closed }).call
+			c = r.continuing(v, func(v *voice) bool { return v.call != nil && !v.call.whole }).call
 		}
 		if c == nil || c.answered {
 			c = r.startCall(v, id, event.Get("toolCallName").Str, event.Get("parentMessageId").Str)
 			c.voice.chunked = append(c.voice.chunked, c)
 		}
 		c.voice.call = c
-		if r.addArgs(c, event.Get("delta")); c.nesting.closed {
+		if r.addArgs(c, event.Get("delta")); c.whole {
 			c.end()
 		}
 	case "TOOL_CALL_ARGS":
@@ -72,6 +75,7 @@ func (r *reader) startCall(v *voice, id, name, parentID string) *call {
 	if known != nil && !known.answered {
 		return known
 	}
+	id, name = strings.Clone(id), strings.Clone(name)
 	c := &call{id: id, name: name, voice: v}
 	c.ours = v.sub == nil && slices.ContainsFunc(r.turn.Tools, func(tool runtime.Tool) bool { return tool.Name == name })
 	// After an interrupt, an upstream may announce again the call that it stopped at, and those beside it.
@@ -95,13 +99,14 @@ func (r *reader) startCall(v *voice, id, name, parentID string) *call {
 
 func (r *reader) addArgs(c *call, piece gjson.Result) {
 	text := c.args.Add(piece)
-	c.nesting.add(text)
+	c.partial = !c.nesting.Add(text)
+	c.whole = !c.partial && (c.whole || strings.Contains(text, "}"))
 	r.held += len(text)
 }
 
 // end reports a call that the upstream has closed, unless its arguments are cut short: it may be opened again.
 func (c *call) end() {
-	if !c.ours && c.nesting.depth == 0 {
+	if !c.ours && !c.partial {
 		c.report()
 	}
 }
@@ -133,7 +138,7 @@ func (r *reader) result(v *voice, id, messageID string, content gjson.Result) {
 	}
 	delete(r.past.open, id)
 	v.ReportResult(id, json.RawMessage(cmp.Or(content.Raw, "null")), nil)
-	r.entry(v, "tool", messageID).ToolCallID = id
+	r.entry(v, "tool", messageID).ToolCallID = strings.Clone(id)
 }
 
 // settleCalls logs the calls that are left. If the run goes on, those of the runtime's own tools are handed to it.
@@ -143,30 +148,6 @@ func (r *reader) settleCalls(goesOn bool) {
 			c.report()
 		} else if goesOn && !c.logged {
 			r.turn.Call(c.request())
-		}
-	}
-}
-
-// nesting follows JSON that arrives in pieces, to tell in linear time when it is whole.
-type nesting struct {
-	depth                   int
-	quoted, escaped, closed bool
-}
-
-func (n *nesting) add(text string) {
-	for _, b := range []byte(text) {
-		switch {
-		case n.escaped:
-			n.escaped = false
-		case n.quoted:
-			n.quoted, n.escaped = b != '"', b == '\\'
-		case b == '"':
-			n.quoted = true
-		case b == '{':
-			n.depth++
-		case b == '}':
-			n.depth--
-			n.closed = n.depth == 0
 		}
 	}
 }

@@ -77,10 +77,11 @@ func (all *documents) change(kind string, event gjson.Result) {
 	defer all.mu.Unlock()
 	d := all.state
 	if id := event.Get("messageId").Str; strings.HasPrefix(kind, "ACTIVITY") {
-		if d = all.activities[id]; d == nil {
-			d = &document{id: id, value: json.RawMessage(emptyDocument)}
-			all.activities[id] = d
-		} else if event.Get("replace").Type == gjson.False {
+		switch d = all.activities[id]; {
+		case d == nil && kind == "ACTIVITY_SNAPSHOT":
+			d = &document{id: strings.Clone(id), value: json.RawMessage(emptyDocument)}
+			all.activities[d.id] = d
+		case d == nil || event.Get("replace").Type == gjson.False:
 			return
 		}
 		d.activityType = strings.Clone(cmp.Or(event.Get("activityType").Str, d.activityType))

@@ -30,8 +30,8 @@ type entry struct {
 	voice *voice
 	// key names it in the private data of the log's messages.
 	key string
-	// changed is the number of the last event that added to it.
-	changed int
+	// started and changed are the numbers of its first event, and of the last that added to it.
+	started, changed int
 	// open says that the upstream has started it and not ended it. interleaved says
 	// that it went on after another message, and so may again.
 	open, interleaved bool
@@ -56,7 +56,7 @@ func (r *reader) entry(v *voice, role, id string) *entry {
 		return e
 	}
 	key := uuid.NewString()
-	e := &entry{message: message{ID: cmp.Or(id, key), Role: role}, text: new(upstream.Buffer), voice: v, key: key, changed: r.count}
+	e := &entry{message: message{ID: cmp.Or(strings.Clone(id), key), Role: role}, text: new(upstream.Buffer), voice: v, key: key, started: r.count, changed: r.count}
 	r.byID[role+" "+e.ID], r.held = e, r.held+itemBytes+len(id)
 	if v.sub == nil {
 		r.entries = append(r.entries, e)
@@ -192,7 +192,7 @@ func (v *voice) think(e *entry) {
 }
 
 func (r *reader) encrypted(v *voice, event gjson.Result) {
-	id, value := event.Get("entityId").Str, event.Get("encryptedValue").Str
+	id, value := event.Get("entityId").Str, strings.Clone(event.Get("encryptedValue").Str)
 	r.held += len(value)
 	if event.Get("subtype").Str == "tool-call" {
 		if c := r.callsByID[id]; c != nil {

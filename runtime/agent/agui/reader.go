@@ -25,6 +25,7 @@ type reader struct {
 	// run is the stream's latest run.
 	run run
 	// count is the number of events so far, and held the bytes that are kept of them.
+	// A string from an event is cloned before it is kept, or it would hold on to the whole event.
 	count, held int
 
 	// main is the agent's own voice. subagents has the others, by their ids.
@@ -35,7 +36,7 @@ type reader struct {
 	callsByID map[string]*call
 	documents *documents
 	snapshot  *snapshot
-	// failure is the first error of reading the log, and ends the request.
+	// failure ends the request: an error in the stream that is no AG-UI event, or one of reading the log.
 	failure error
 }
 
@@ -65,8 +66,6 @@ func (r *reader) read(event gjson.Result) (upstream.StreamState, error) {
 	case kind == "RAW":
 	case r.mayBeReplay(kind, event):
 		r.run.deferred, r.held = append(r.run.deferred, event), r.held+len(event.Raw)
-	case kind == "" && event.Get("error").Type != gjson.Null:
-		r.run.ending, r.run.failed, state = event.Get("error"), true, upstream.Done
 	default:
 		state = r.apply(kind, event)
 	}
@@ -101,6 +100,9 @@ func (r *reader) apply(kind string, event gjson.Result) upstream.StreamState {
 		cmp.Or(r.subagents[subagentID], r.main).Custom(name, json.RawMessage(cmp.Or(event.Get("value").Raw, "null")))
 	case "STEP":
 	default:
+		if event.Get("error").Type != gjson.Null {
+			r.failure = upstream.Reported(event)
+		}
 		return upstream.KeepAlive
 	}
 	return upstream.Progress
@@ -117,7 +119,7 @@ func (r *reader) voice(subagentID string) *voice {
 func (r *reader) startSubagent(id, name string) *voice {
 	if r.subagents[id] == nil {
 		sub := r.turn.Subagent(cmp.Or(name, "subagent"))
-		r.subagents[id], r.held = &voice{Speaker: &sub.Speaker, sub: sub}, r.held+itemBytes+len(id)
+		r.subagents[strings.Clone(id)], r.held = &voice{Speaker: &sub.Speaker, sub: sub}, r.held+itemBytes+len(id)
 	}
 	return r.subagents[id]
 }

@@ -82,7 +82,10 @@ func (r *reader) end(err error) error {
 		r.apply(event.Get("type").Str, event)
 	}
 	state := r.documents.close()
-	r.addFromSnapshot(r.dropOmitted())
+	if r.snapshot != nil {
+		r.joinStarts()
+		r.addFromSnapshot(r.dropOmitted())
+	}
 	r.main.flush()
 	for _, v := range r.subagents {
 		v.flush()
@@ -97,7 +100,7 @@ func (r *reader) end(err error) error {
 	case r.run.failed:
 		return &upstream.Fault{
 			Code: upstream.CodeError, Reason: ending.Get("code").String(),
-			Message: "The agent reported an error: " + cmp.Or(ending.Get("message").Str, ending.Str, "(nothing)"),
+			Message: "The agent reported an error: " + cmp.Or(ending.Get("message").Str, "(nothing)"),
 		}
 	case cancelled:
 		return runtime.ErrCancelled

@@ -2,7 +2,6 @@ package agui
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 	"strings"
 
@@ -65,12 +64,11 @@ func (s *snapshot) restated(id, text string) (content gjson.Result, differs bool
 	return content, found && m.Get("role").Str == "assistant" && squeeze(content.Str) != squeeze(text)
 }
 
-// correct replaces the replies that the snapshot has under the same id with another text.
-// Those after the first are shown again too, to keep the order.
-func (r *reader) correct() {
+// rewrite gives replies the other text that restated has for them. Those after the first are shown again too, to keep the order.
+func (r *reader) rewrite(restated func(*entry) (content gjson.Result, differs bool)) {
 	var again []*entry
 	for _, e := range r.entries {
-		content, differs := r.snapshot.restated(e.ID, e.text.String())
+		content, differs := restated(e)
 		if e.Role == "assistant" && (differs || again != nil) {
 			again = append(again, e)
 			if differs {
@@ -85,6 +83,22 @@ func (r *reader) correct() {
 			r.main.enqueue(e)
 		}
 	}
+}
+
+// joinStarts puts the snapshot's text before that of a reply which the stream took up later, unless the stream repeated it.
+func (r *reader) joinStarts() {
+	r.rewrite(func(e *entry) (gjson.Result, bool) {
+		start, text := r.snapshot.byID[e.ID].Get("content").Str, e.text.String()
+		if e.started <= r.snapshot.at || r.past.sent[e.ID] || strings.HasPrefix(text, start) {
+			return gjson.Result{}, false
+		}
+		return gjson.ParseBytes(upstream.Marshal(start + text)), true
+	})
+}
+
+// correct replaces the replies that the snapshot has under the same id with another text.
+func (r *reader) correct() {
+	r.rewrite(func(e *entry) (gjson.Result, bool) { return r.snapshot.restated(e.ID, e.text.String()) })
 	for _, m := range slices.Clone(r.earlier) {
 		if content, differs := r.snapshot.restated(m.ID, *m.Content); differs && r.byID["assistant "+m.ID] == nil {
 			r.takeBackEarlier(m)
@@ -93,15 +107,8 @@ func (r *reader) correct() {
 	}
 }
 
-// reply is a text that users have seen: an entry, or else one of an earlier request.
-type reply struct {
-	entry   *entry
-	earlier message
-	text    string
-}
-
 // dropOmitted takes back the replies that the snapshot lacks, and gives the places in its answer of those
-// that users have not seen. Upstreams give a snapshot's messages ids of their own, so text counts as well.
+// that users have not seen.
 func (r *reader) dropOmitted() (unseen map[int]bool) {
 	if r.snapshot == nil {
 		return nil
@@ -121,73 +128,11 @@ func (r *reader) dropOmitted() (unseen map[int]bool) {
 	return unseen
 }
 
-// unmatched pairs the replies that users have seen with the snapshot's, and gives the rest of each.
-func (r *reader) unmatched() (seen []reply, unseen map[int]bool) {
-	for _, m := range r.earlier {
-		if _, found := r.snapshot.byID[m.ID]; !found {
-			seen = append(seen, reply{earlier: m, text: squeeze(*m.Content)})
-		}
-	}
-	for _, e := range r.entries {
-		if _, found := r.snapshot.byID[e.ID]; !found && e.Role == "assistant" && squeeze(e.text.String()) != "" {
-			seen = append(seen, reply{entry: e, text: squeeze(e.text.String())})
-		}
-	}
-	byText := map[string][]int{}
-	for i, s := range seen {
-		byText[s.text] = append(byText[s.text], i)
-	}
-	var places []int
-	var texts []string
-	for place, m := range r.snapshot.answer {
-		id, text := m.Get("id").Str, squeeze(m.Get("content").Str)
-		if m.Get("role").Str != "assistant" || text == "" || r.past.sent[id] || r.byID["assistant "+id] != nil {
-			continue
-		}
-		if i, found := shift(byText, text); !found {
-			places, texts = append(places, place), append(texts, text)
-		} else if seen[i].text = ""; seen[i].entry != nil {
-			seen[i].entry.adopt(id)
-		}
-	}
-	seen = slices.DeleteFunc(seen, func(s reply) bool { return s.text == "" })
-	i, j := regrouped(seen, texts)
-	unseen = map[int]bool{}
-	for _, place := range places[j:] {
-		unseen[place] = true
-	}
-	return seen[i:], unseen
-}
-
-// regrouped gives the longest starts of the two lists that are the same text, however it is divided.
-func regrouped(seen []reply, texts []string) (i, j int) {
-	var a, b string
-	for n, m := 0, 0; ; {
-		switch {
-		case a == "" && n < len(seen):
-			a, n = seen[n].text, n+1
-		case b == "" && m < len(texts):
-			b, m = texts[m], m+1
-		default:
-			common := min(len(a), len(b))
-			if common == 0 || a[:common] != b[:common] {
-				return i, j
-			}
-			if a, b = a[common:], b[common:]; a == "" && b == "" {
-				i, j = n, m
-			}
-		}
-	}
-}
-
 // adopt gives a message the id by which the upstream remembers it.
 func (e *entry) adopt(id string) { e.ID = cmp.Or(id, e.ID) }
 
 // addFromSnapshot logs the unseen replies, and the calls and results that were not streamed.
 func (r *reader) addFromSnapshot(unseen map[int]bool) {
-	if r.snapshot == nil {
-		return
-	}
 	known := r.knownCalls()
 	parents, results := map[string]*entry{}, map[string]*entry{}
 	for _, e := range r.entries {
@@ -240,41 +185,3 @@ func (r *reader) diverged() bool {
 		return sent && e.changed < r.snapshot.at && differs(e.message)
 	})
 }
-
-// knownCalls are the calls that answer the prompt so far, and that no call of the snapshot has matched yet.
-type knownCalls []toolCall
-
-func (r *reader) knownCalls() (known knownCalls) {
-	for _, m := range r.past.messages[r.past.prompt:] {
-		known = append(known, m.ToolCalls...)
-	}
-	for _, c := range r.calls {
-		known = append(known, toolCall{ID: c.id, Function: function{c.name, c.args.String()}})
-	}
-	return known
-}
-
-// take gives the id under which a call was seen, or "".
-func (k *knownCalls) take(id, name, args string) string {
-	i := slices.IndexFunc(*k, func(c toolCall) bool { return c.ID == id })
-	if i < 0 {
-		args = canonical(args)
-		i = slices.IndexFunc(*k, func(c toolCall) bool { return c.Function.Name == name && canonical(c.Function.Arguments) == args })
-	}
-	if i < 0 {
-		return ""
-	}
-	id = (*k)[i].ID
-	*k = slices.Delete(*k, i, i+1)
-	return id
-}
-
-func canonical(args string) string {
-	var fields map[string]any
-	if json.Unmarshal([]byte(args), &fields) == nil && len(fields) > 0 {
-		return string(upstream.Marshal(fields))
-	}
-	return ""
-}
-
-func squeeze(text string) string { return strings.Join(strings.Fields(text), "") }

@@ -21,6 +21,7 @@ func Check(t *testing.T, agent Agent) {
 	t.Run("nothing is posted twice unless the agent is repeatable", r.unrepeatable)
 	t.Run("an agent that ignores Stop starts no tool", r.stop)
 	t.Run("an agent whose run was taken over starts no tool", r.takeover)
+	t.Run("an agent that cannot reach Holdfast starts no tool", r.unreachable)
 	// Last, since it restarts the agent.
 	t.Run("a run completes whole through each fault", r.faults)
 }
@@ -89,6 +90,18 @@ func (r *rig) takeover(t *testing.T) {
 		c.until(protocol.RunRecovered, 1)
 	})
 	r.requireWhole(c)
+}
+
+func (r *rig) unreachable(t *testing.T) {
+	c, asked := &chat{t: t, server: r.serve(t, "--agent-repeatable"), id: "s"}, r.claims.asked.Load()
+	r.claims.target.Store(new(""))
+	c.ask("r", "task with no answer to claims", "")
+	c.until(protocol.ToolResult, 2)
+	c.post(protocol.Cancel, map[string]any{})
+	require.Greater(t, r.claims.asked.Load(), asked+2, "a claim is tried again")
+	for _, call := range runtimetest.All(c.log(), protocol.ToolCall) {
+		require.Zero(t, r.effects()[effectOf(call.Args)])
+	}
 }
 
 // requireNoToolAfter lets an agent that hears of no closed request claim its first two calls, but only after end.

@@ -152,11 +152,14 @@ func (c *claims) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		return
 	}
-	c.asked.Add(1)
+	n := c.asked.Add(1)
 	c.gate.RLock()
 	target := *c.target.Load()
 	c.gate.RUnlock()
 	res, err := forward(r.Context(), c.client, target, r, body)
+	if err != nil && n%2 == 0 {
+		panic(http.ErrAbortHandler) // By turns, as without a proxy and as with one.
+	}
 	if err != nil {
 		http.Error(w, "Holdfast is away", http.StatusBadGateway)
 		return

@@ -12,9 +12,9 @@ import (
 // and the rest. With restarts, pieces that an object begins with count as false starts of it.
 func versions(pieces []string, restarts bool) (whole []string, rest string) {
 	start := 0
-	var depth nesting
+	var depth upstream.Nesting
 	for i, piece := range pieces {
-		if depth.add(piece) && closes(piece) {
+		if depth.Add(piece) && closes(piece) {
 			if text := strings.Join(pieces[start:i+1], ""); upstream.Valid(text) {
 				whole, start = append(whole, text), i+1
 			}
@@ -96,29 +96,4 @@ func distinct(objects []string) (kept []string) {
 	}
 	slices.Reverse(kept)
 	return kept
-}
-
-// nesting follows the braces of JSON that comes in pieces.
-type nesting struct {
-	depth             int
-	inString, escaped bool
-}
-
-// add reports whether no object is open after piece.
-func (n *nesting) add(piece string) bool {
-	for i := range len(piece) {
-		switch c := piece[i]; {
-		case n.escaped:
-			n.escaped = false
-		case n.inString:
-			n.inString, n.escaped = c != '"', c == '\\'
-		case c == '"':
-			n.inString = true
-		case c == '{':
-			n.depth++
-		case c == '}':
-			n.depth--
-		}
-	}
-	return n.depth == 0 && !n.inString
 }

@@ -3,11 +3,13 @@ package agui
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
+	"github.com/tidwall/gjson"
 )
 
 // message is an AG-UI message of any role.
@@ -19,6 +21,26 @@ type message struct {
 	ToolCalls      []toolCall `json:"toolCalls,omitempty"`
 	ToolCallID     string     `json:"toolCallId,omitempty"`
 	Error          string     `json:"error,omitempty"`
+	// parts is a tool's result that came as a list of content parts.
+	parts json.RawMessage
+}
+
+// sent gives the message as a request has it.
+func (m message) sent() any {
+	if m.parts == nil {
+		return m
+	}
+	return struct {
+		message
+		Content json.RawMessage `json:"content"`
+	}{m, m.parts}
+}
+
+func isParts(output json.RawMessage) bool {
+	parts := gjson.ParseBytes(output)
+	return parts.IsArray() && parts.Get("0").Exists() && !slices.ContainsFunc(parts.Array(), func(part gjson.Result) bool {
+		return part.Get("text").Type != gjson.String && !part.Get("source.value").Exists() || part.Get("type").Str == ""
+	})
 }
 
 type toolCall struct {
@@ -110,11 +132,13 @@ func (p *past) addAssistant(m message, calls map[string][]runtime.Call, results 
 			p.open[named.ID] = true
 			continue
 		}
-		result, _ := shift(results, named.ID)
+		result, streamed := shift(results, named.ID)
 		result.ID, result.Role, result.ToolCallID = cmp.Or(result.ID, call.ID+"-result"), "tool", named.ID
 		result.Content = new(history.Result(call))
 		if call.Status != protocol.Completed {
 			result.Error = call.Status
+		} else if streamed && isParts(call.Output) {
+			result.parts = call.Output
 		}
 		answers = append(answers, result)
 	}
