@@ -3,12 +3,15 @@
 package e2e
 
 import (
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
 
+	"github.com/holdfast-gateway/holdfast/cmd/internal/instance"
 	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit"
 	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit/ownagent"
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -50,14 +53,26 @@ func (c graphChat) answers(runID, want string) {
 	require.Equal(c.t, want, runtimetest.Text(shown))
 }
 
+func (c graphChat) get(path string) string {
+	res, err := http.Get(c.url + path)
+	require.NoError(c.t, err)
+	defer res.Body.Close()
+	body, err := io.ReadAll(res.Body)
+	require.NoError(c.t, err)
+	return string(body)
+}
+
 func (c graphChat) threads() int {
-	n, err := strconv.Atoi(liveGet(c.url + "/threads"))
+	n, err := strconv.Atoi(c.get("/threads"))
 	require.NoError(c.t, err)
 	return n
 }
 
 func TestPythonLangGraphWithoutClaims(t *testing.T) {
-	url := liveStart(t, "/payments", python(t), filepath.Join("agents", "graph.py"), "PORT")
+	graph, err := instance.Command{Args: []string{python(t), filepath.Join("agents", "graph.py")}, Log: filepath.Join(t.TempDir(), "log")}.Start(t.Context())
+	require.NoError(t, err)
+	t.Cleanup(graph.Kill)
+	url := graph.URL
 	run := func(name, path string, test func(*testing.T, graphChat), flags ...string) {
 		t.Run(name, func(t *testing.T) {
 			server := testkit.Serve(t, nil, append(flags, "--agent", "agui", "--agent-url", url+path)...)
@@ -74,7 +89,7 @@ func TestPythonLangGraphWithoutClaims(t *testing.T) {
 			c.approve(c.asked("yes"), true)
 			c.answers("yes", "Heard pay de,calls,unpaid,answer,pay ap,calls,paid")
 			require.Equal(t, before+1, c.threads(), "a conversation that only grows keeps its thread")
-			require.NotContains(t, liveGet(url+"/payments"), "denied")
+			require.NotContains(t, c.get("/payments"), "denied")
 		})
 		run("a prompt after a cancel is heard at "+path[1:], path, func(t *testing.T, c graphChat) {
 			c.prompt("r1", "pay cancelled")
@@ -82,7 +97,7 @@ func TestPythonLangGraphWithoutClaims(t *testing.T) {
 			c.Do(protocol.Frame{Type: protocol.Cancel, SessionID: "a"})
 			c.prompt("r2", "hello")
 			c.answers("r2", "Heard pay ca,calls,Error:,hello")
-			require.NotContains(t, liveGet(url+"/payments"), "cancelled")
+			require.NotContains(t, c.get("/payments"), "cancelled")
 		})
 		run("an approval that expires runs no tool at "+path[1:], path, func(t *testing.T, c graphChat) {
 			c.prompt("r1", "pay expired")

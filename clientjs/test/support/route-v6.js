@@ -35,4 +35,6 @@ createServer(async (request, response) => {
     stopWhen: stepCountIs(10),
     abortSignal: closed.signal,
   }).pipeUIMessageStreamToResponse(response)
-}).listen(Number(PORT), '127.0.0.1')
+}).listen(Number(PORT), '127.0.0.1', function () {
+  console.log(`Listening on http://127.0.0.1:${this.address().port}`)
+})

@@ -1,10 +1,10 @@
-"""A LangGraph agent with no claims: python graph.py PORT
+"""A LangGraph agent with no claims, which prints its URL.
 
 Its model is scripted, and answers with the conversation that it got.
 /default has the adapter's defaults, and /outcome reports interrupts as AG-UI 1.0 does.
 """
 
-import sys
+import socket
 
 import uvicorn
 from ag_ui_langgraph import LangGraphAgent, add_langgraph_fastapi_endpoint
@@ -68,4 +68,6 @@ add_langgraph_fastapi_endpoint(app, LangGraphAgent(name="g", graph=graph), "/def
 add_langgraph_fastapi_endpoint(app, LangGraphAgent(name="g", graph=graph, emit_interrupt_outcome=True), "/outcome")
 app.get("/payments")(lambda: payments)
 app.get("/threads")(lambda: len(graph.checkpointer.storage))
-uvicorn.run(app, port=int(sys.argv[1]), log_level="warning")
+listener = socket.create_server(("127.0.0.1", 0))
+print(f"http://127.0.0.1:{listener.getsockname()[1]}", flush=True)
+uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

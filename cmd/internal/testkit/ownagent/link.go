@@ -156,7 +156,8 @@ func (c *claims) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	c.gate.RLock()
 	target := *c.target.Load()
 	c.gate.RUnlock()
-	res, err := forward(r.Context(), c.client, target, r, body)
+	// An agent may drop its other claims at the first refusal. They are answered and counted all the same.
+	res, err := forward(context.WithoutCancel(r.Context()), c.client, target, r, body)
 	if err != nil && n%2 == 0 {
 		panic(http.ErrAbortHandler) // By turns, as without a proxy and as with one.
 	}

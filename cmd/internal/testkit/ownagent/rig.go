@@ -5,11 +5,11 @@ package ownagent
 
 import (
 	"context"
-	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +20,8 @@ import (
 )
 
 // Agent says how to start an agent. It reads PORT, OPENAI_BASE_URL, HOLDFAST_URL and
-// HOLDFAST_AGENT_KEY. Its tools are send_email(to) and refund(order), which needs approval.
+// HOLDFAST_AGENT_KEY, and prints "on" and its URL once it listens.
+// Its tools are send_email(to) and refund(order), which needs approval.
 // Each claims its call, and prints "sent to TO" or "refunded ORDER" when it acts.
 type Agent struct {
 	// Kind is the value of --agent, and Path that of the agent's URL.
@@ -30,6 +31,8 @@ type Agent struct {
 }
 
 const keyVariable = "HOLDFAST_AGENT_KEY=key-of-the-test"
+
+var listening = regexp.MustCompile(`on (http://127\.0\.0\.1:\d+)\s`)
 
 // rig is an agent with its model, and the proxies between it and Holdfast.
 type rig struct {
@@ -71,27 +74,24 @@ func newRig(t *testing.T, agent Agent) *rig {
 }
 
 func (r *rig) startAgent(t *testing.T) {
-	probe, err := net.Listen("tcp", "127.0.0.1:0")
-	require.NoError(t, err)
-	address := probe.Addr().String()
-	_, port, _ := net.SplitHostPort(address)
+	from := len(r.printed())
 	output, err := os.OpenFile(r.output, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	require.NoError(t, err)
 	defer output.Close()
-	cmd := instance.Command{Args: r.Args, Env: append([]string{"PORT=" + port}, r.Env...)}.Cmd()
+	cmd := instance.Command{Args: r.Args, Env: append([]string{"PORT=0"}, r.Env...)}.Cmd()
 	cmd.Stdout, cmd.Stderr = output, output
-	require.NoError(t, probe.Close())
 	require.NoError(t, cmd.Start())
 	r.killAgent = func() {
 		r.link.target.Store(new("")) // Another process may get its port.
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	}
+	var found []string
 	await(t, "the agent to listen", func() bool {
-		conn, err := net.Dial("tcp", address)
-		return err == nil && conn.Close() == nil
+		found = listening.FindStringSubmatch(r.printed()[from:])
+		return found != nil
 	})
-	r.link.target.Store(new("http://" + address))
+	r.link.target.Store(&found[1])
 }
 
 func (r *rig) printed() string {

@@ -1,4 +1,4 @@
-//go:build live || agents
+//go:build live
 
 package e2e
 
