@@ -1,5 +1,6 @@
 import { isActive, type PromptOptions, type Session, type Snapshot, type UserNode } from '@holdfast/client'
 import { byId, setText } from './dom.js'
+import { offerTools } from './tools.js'
 
 /** Runs the prompt box for one session until `signal` aborts. */
 export function openComposer(session: Session, signal: AbortSignal, report: (error?: unknown) => void) {
@@ -7,6 +8,7 @@ export function openComposer(session: Session, signal: AbortSignal, report: (err
   const input = byId<HTMLTextAreaElement>('prompt')
   const ifBusy = byId<HTMLSelectElement>('if-busy')
   const stop = byId('stop')
+  const toolsFor = offerTools(session, signal)
   /** The run that the text in the box will replace. */
   let editing: string | undefined
 
@@ -22,7 +24,12 @@ export function openComposer(session: Session, signal: AbortSignal, report: (err
       const busy = ifBusy.hidden ? undefined : (ifBusy.value as PromptOptions['ifBusy'])
       const agent = byId<HTMLSelectElement>('agent').value || undefined
       // An active run is the replaced one or a later one, so it is about to be forgotten anyway.
-      await session.prompt(text, { agent, replaces, ifBusy: replaces ? 'interrupt' : busy })
+      await session.prompt(text, {
+        agent,
+        tools: toolsFor(text),
+        replaces,
+        ifBusy: replaces ? 'interrupt' : busy,
+      })
     } catch (error) {
       const { code } = error as { code: string }
       if (['cancelled', 'user_changed'].includes(code)) return

@@ -33,6 +33,7 @@ const samples = {
   'What do the notes say?': 'A reply with a tool call',
   '/stream 600 30': 'Twenty seconds of tokens',
   '/approve': 'A tool that asks first',
+  '/browser': 'A tool that runs in this page',
   '/plan': 'A plan and a sub-agent',
 }
 
@@ -72,6 +73,8 @@ const slots = declareSlots()
 const actions: Parameters<typeof messages>[0] = {
   edit: (node) => page?.composer.edit(node),
   regenerate: (node) => page?.composer.send(node.text, node.runId),
+  fork: (session, at) =>
+    sessions.fork(session.id, at).then(({ sessionId }) => location.assign(linkTo(sessionId)), report),
 }
 for (const plugin of [messages(actions), cards(slots), approvals, readFile]) installPlugin(slots, plugin)
 

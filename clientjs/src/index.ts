@@ -29,10 +29,17 @@ export type {
   SessionEvent,
   SessionFrame,
   SessionRow,
+  ToolDeclaration,
   Usage,
 } from './protocol.js'
 export type { Session, Snapshot } from './session.js'
-export { createSessions, type SessionEdit, type SessionFilter, type Sessions } from './sessions.js'
+export {
+  createSessions,
+  type ForkOptions,
+  type SessionEdit,
+  type SessionFilter,
+  type Sessions,
+} from './sessions.js'
 export {
   type ChatSlots,
   createSlots,

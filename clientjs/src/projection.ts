@@ -9,9 +9,15 @@ export interface Projection {
   snapshot(): View
 }
 
+/** The mark for a prompt at `seq`, if edits lie between it and the node before it. */
+function replacedBetween(edits: View['edits'], before: ChatNode | undefined, seq: number) {
+  const replaced = edits?.filter((edit) => edit > (before?.seq ?? -1) && edit < seq)
+  return replaced?.length ? { replaced } : undefined
+}
+
 /** Makes a projection: an empty one, or one that goes on from a saved view. */
 export function createProjection(seed: Partial<View> = {}): Projection {
-  let { lastSeq = -1, firstSeq = lastSeq + 1, lastTime, replacedFrom, run = null, queued = [] } = seed
+  let { lastSeq = -1, firstSeq = lastSeq + 1, lastTime, replacedFrom, edits, run = null, queued = [] } = seed
   const nodes = [...(seed.nodes ?? [])]
   const positions = new Map(nodes.map((node, position) => [node.id, position]))
   let openApprovals = nodes.filter((node) => node.kind === 'approval' && node.status === 'waiting').length
@@ -97,13 +103,14 @@ export function createProjection(seed: Partial<View> = {}): Projection {
         run = { runId: data.runId, status: 'running' }
         if (data.replaces != null) {
           replacedFrom = Math.min(data.replaces, replacedFrom ?? seq)
+          edits = [...(edits ?? []), seq]
           while ((nodes.at(-1)?.seq ?? -1) >= data.replaces) positions.delete(nodes.pop()?.id as string)
           sharedNodes = undefined
         }
         return dequeue(data.runId)
       case 'message.user':
         dequeue(data.joined)
-        return add(type, data.messageId, 'completed')
+        return add(type, data.messageId, 'completed', replacedBetween(edits, nodes.at(-1), seq))
       case 'message.assistant.started':
         return add('message.assistant', data.messageId, 'streaming', { text: '', reasoning: '' })
       case 'message.assistant.completed':
@@ -127,6 +134,8 @@ export function createProjection(seed: Partial<View> = {}): Projection {
       }
       case 'tool.call':
         return add('tool-call', data.callId, 'running')
+      case 'tool.delegated':
+        return update(`tool-call:${data.callId}`, { client: true })
       case 'tool.result': {
         const { part, ...fields } = data
         return update(`tool-call:${data.callId}`, part ? { ...fields, resultPart: part } : fields)
@@ -201,7 +210,7 @@ export function createProjection(seed: Partial<View> = {}): Projection {
     },
     snapshot() {
       sharedNodes ??= nodes.slice()
-      view ??= { firstSeq, lastSeq, lastTime, replacedFrom, run, nodes: sharedNodes, queued }
+      view ??= { firstSeq, lastSeq, lastTime, replacedFrom, edits, run, nodes: sharedNodes, queued }
       return view
     },
   }
@@ -217,10 +226,15 @@ export function prepend(events: readonly SessionEvent[], view: View): View {
   for (const event of events) projection.apply(event)
   const older = projection.snapshot()
   const hiddenFrom = view.replacedFrom ?? Infinity
+  const edits = older.edits ? older.edits.concat(view.edits ?? []) : view.edits
+  const kept = older.nodes.filter((node) => node.seq < hiddenFrom)
+  const [first, ...rest] = view.nodes
+  const mark = first && older.edits && replacedBetween(edits, kept.at(-1), first.seq)
   return {
     ...view,
     firstSeq,
+    edits,
     replacedFrom: (older.replacedFrom ?? Infinity) < hiddenFrom ? older.replacedFrom : view.replacedFrom,
-    nodes: older.nodes.filter((node) => node.seq < hiddenFrom).concat(view.nodes),
+    nodes: kept.concat(mark ? [{ ...first, ...mark }, ...rest] : view.nodes),
   }
 }

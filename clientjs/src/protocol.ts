@@ -42,7 +42,17 @@ export interface EventData {
   'message.reasoning.delta': { messageId: string; text: string }
   'message.assistant.completed': { messageId: string; status: Ending; metadata?: unknown }
   'message.retracted': { runId: string; messageId: string }
-  'tool.call': { runId: string; callId: string; name: string; args: unknown; part?: StreamPart }
+  /** `client` says that a page must run it. */
+  'tool.call': {
+    runId: string
+    callId: string
+    name: string
+    args: unknown
+    client?: boolean
+    part?: StreamPart
+  }
+  /** A call that was logged as the agent's own turns out to be for a page. */
+  'tool.delegated': { runId: string; callId: string }
   'tool.result': {
     callId: string
     status: ToolEnding
@@ -91,6 +101,15 @@ export type SessionEvent = {
   }
 }[keyof EventData]
 
+/** A tool that a page offers to a run. */
+export interface ToolDeclaration {
+  /** 1 to 64 of A-Z a-z 0-9 _ - */
+  name: string
+  description?: string
+  /** The JSON Schema of its arguments. */
+  schema?: object
+}
+
 /** The optional fields of a prompt. */
 export interface PromptOptions {
   /** The idempotency key. A random one by default. */
@@ -103,6 +122,8 @@ export interface PromptOptions {
   lastRunId?: string
   /** JSON for the agent. */
   context?: unknown
+  /** Tools that a page runs. See `/tools`. */
+  tools?: readonly ToolDeclaration[]
   /** Who answers: one of the `agents` in the server's hello. By default the first. */
   agent?: string
   /** JSON that is kept on the user's message, for all who read it. */
@@ -121,6 +142,8 @@ export type Command = { sessionId: string } & (
   | ({ type: 'prompt'; text: string; runId: string } & PromptOptions)
   | { type: 'cancel'; runId: string }
   | ({ type: 'approve'; approvalId: string; approved: boolean } & ApproveOptions)
+  | { type: 'claim'; callId: string; claimId: string }
+  | { type: 'result'; callId: string; claimId: string; output?: unknown; error?: string }
   | { type: 'history'; before: number; limit?: number; compact?: boolean }
 )
 
@@ -129,6 +152,8 @@ export interface Acks {
   prompt: { runId: string; seq: number; duplicate: boolean }
   cancel: { runId?: string; cancelled: boolean }
   approve: { outcome: Outcome }
+  claim: { granted: boolean }
+  result: { status: ToolEnding }
   history: { events: SessionEvent[]; hasMore: boolean }
 }
 

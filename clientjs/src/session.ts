@@ -40,6 +40,8 @@ export interface Session extends Readable<Snapshot> {
   approve(approvalId: string, approved: boolean, options?: ApproveOptions): Promise<Acks['approve']>
   /** Puts older runs in front of `nodes`. Rejects while the client is not connected. */
   loadOlder(): Promise<void>
+  /** Sends a command once, and stores nothing. Rejects while the client is not connected. `/tools` is built on it. */
+  send: Link['send']
 }
 
 /** What a session needs of the client. */
@@ -168,6 +170,7 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
       ready,
       cancel,
       loadOlder: log.loadOlder,
+      send: host.link.send,
       prompt(text, fields) {
         const runId = fields?.runId ?? randomId()
         prompted.push(runId)

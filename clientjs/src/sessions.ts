@@ -1,5 +1,6 @@
 import { HoldfastError, unreachable } from './errors.js'
 import { query, request, sessionPath } from './http.js'
+import { randomId } from './ids.js'
 import { baseOf, type GatewayOptions, tokenOf } from './options.js'
 import type { SessionRow } from './protocol.js'
 
@@ -17,6 +18,16 @@ export interface SessionEdit {
   metadata?: Record<string, string | null>
 }
 
+/** Where to fork: at the newest run, unless `runId` or `before` names another. */
+export interface ForkOptions {
+  /** The new session's id. A random one by default. */
+  sessionId?: string
+  /** The last run to keep. It may have been replaced since. */
+  runId?: string
+  /** A seq from a prompt's `replaced`. The last run to keep is the one that started before it. */
+  before?: number
+}
+
 type PageQuery = SessionFilter & { limit?: number; cursor?: string }
 type Page = { sessions: SessionRow[]; next?: string }
 
@@ -29,6 +40,8 @@ export interface Sessions {
   create(sessionId: string, edit?: SessionEdit): Promise<SessionRow>
   update(sessionId: string, edit: SessionEdit): Promise<SessionRow>
   rename(sessionId: string, title: string): Promise<SessionRow>
+  /** Copies the conversation up to a run into a new session, and gives its row. With a `sessionId` it is safe to repeat. */
+  fork(sessionId: string, options?: ForkOptions): Promise<SessionRow>
   /** Cancels the session's runs and erases it. */
   delete(sessionId: string): Promise<void>
   /** For admins: like `list`, but of all spaces, or of the one that it names. */
@@ -72,6 +85,8 @@ export function createSessions(options: GatewayOptions): Sessions {
     update: edit('PATCH'),
     get: async (id) => call(sessionPath(id)),
     rename: (id, title) => edit('PATCH')(id, { title }),
+    fork: async (id, { sessionId = randomId(), ...at } = {}) =>
+      call(`${sessionPath(id)}/fork`, { method: 'POST', body: JSON.stringify({ ...at, sessionId }) }),
     delete: async (id) => call(sessionPath(id), { method: 'DELETE' }),
   }
 }

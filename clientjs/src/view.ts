@@ -27,7 +27,13 @@ interface Base<Kind, Status> {
 type Data<Type extends keyof EventData> = Readonly<EventData[Type]>
 
 /** A prompt. With `joined`, it steered a run that another prompt began. */
-export interface UserNode extends Base<'message.user', 'completed'>, Data<'message.user'> {}
+export interface UserNode extends Base<'message.user', 'completed'>, Data<'message.user'> {
+  /**
+   * Set where edits or regenerations replaced earlier turns, with one seq for each, oldest first.
+   * `sessions.fork(id, { before: seq })` gives back the conversation as it was then.
+   */
+  readonly replaced?: readonly number[]
+}
 
 /** A message of the agent. */
 export interface AssistantNode extends Base<'message.assistant', 'streaming' | Ending> {
@@ -128,6 +134,8 @@ export interface View {
   readonly lastTime?: number
   /** The lowest seq that an edit or a regeneration replaced. Older pages are hidden from it on. */
   readonly replacedFrom?: number
+  /** The seq of each `run.started` that replaced others, also of those that were replaced in turn. */
+  readonly edits?: readonly number[]
   readonly run: Run | null
   /** In log order. A node that did not change keeps its identity, and so does the array. */
   readonly nodes: readonly ChatNode[]

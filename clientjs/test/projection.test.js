@@ -169,7 +169,12 @@ test('a window with all its pages is the full replay, whatever the page size and
         await session.ready()
         while (session.getSnapshot().hasMore) await session.loadOlder()
         expect(viewOf(session.getSnapshot())).toEqual(viewOf(fold(all.slice(first))))
-        expect(session.getSnapshot().nodes).toEqual(fold(all).nodes.filter((node) => node.seq >= first))
+        // An edit's mark goes when retention takes the edit.
+        const kept = fold(all).nodes.flatMap((node) => {
+          const replaced = node.replaced?.filter((seq) => seq >= first)
+          return node.seq >= first ? { ...node, replaced } : []
+        })
+        expect(session.getSnapshot().nodes).toEqual(kept)
       },
     ),
     { numRuns: 300 },

@@ -1,6 +1,7 @@
 import type { PlanNode, SourceNode, SubagentNode, ToolCallNode } from '@holdfast/client'
 import type { ConsolePlugin, ConsoleSlots } from '../binding.js'
 import { h, icon, setBadge } from '../dom.js'
+import { resultForm } from '../tools.js'
 
 const toolLabels: Partial<Record<ToolCallNode['status'], string>> = {
   waiting: 'needs approval',
@@ -14,11 +15,15 @@ export const cards =
     register('chat.node', { key: 'tool-call' }, ({ node: first, session }) => {
       const badge = h('span', 'badge')
       const body = h('div', 'body')
+      let form: HTMLElement | undefined
       function update(node: ToolCallNode) {
-        setBadge(badge, node.status, toolLabels[node.status])
+        const awaited = node.client && node.status === 'running'
+        setBadge(badge, node.status, awaited ? 'waiting for a browser' : toolLabels[node.status])
+        form = awaited ? (form ?? resultForm(node, session)) : undefined
         body.replaceChildren(
           ...slots.render('tool.view', { node, session }, node.name).map((view) => view.element),
           node.truncated ? h('p', 'note', 'The result was cut at the server’s limit.') : '',
+          form ?? '',
         )
       }
       update(first)

@@ -1,4 +1,11 @@
-import { type AssistantNode, describeNotice, type NoticeNode, type UserNode } from '@holdfast/client'
+import {
+  type AssistantNode,
+  describeNotice,
+  type ForkOptions,
+  type NoticeNode,
+  type Session,
+  type UserNode,
+} from '@holdfast/client'
 import type { ConsolePlugin } from '../binding.js'
 import { h, iconButton } from '../dom.js'
 import { createText } from './text.js'
@@ -7,30 +14,45 @@ import { createText } from './text.js'
 export interface PromptActions {
   edit(node: UserNode): void
   regenerate(node: UserNode): void
+  fork(session: Session, at: ForkOptions): void
 }
 
 /** Draws prompts, the agent's messages, and the notices of runs that ended early. */
 export const messages =
   (actions: PromptActions): ConsolePlugin =>
   ({ register }) => {
-    register('chat.node', { key: 'message.user' }, ({ node }) => ({
+    register('chat.node', { key: 'message.user' }, ({ node, session }) => ({
       element: h(
         'div',
-        'prompt',
-        node.joined
-          ? h('span', 'label', 'Steered')
-          : h(
-              'div',
-              'actions',
-              iconButton('edit', 'Edit', () => actions.edit(node)),
-              iconButton('redo', 'Regenerate', () => actions.regenerate(node)),
-            ),
-        h('div', 'bubble', node.text),
+        {},
+        node.replaced && versions(node.replaced, (before) => actions.fork(session, { before })),
+        h(
+          'div',
+          'prompt',
+          node.joined
+            ? h('span', 'label', 'Steered')
+            : h(
+                'div',
+                'actions',
+                iconButton('edit', 'Edit', () => actions.edit(node)),
+                iconButton('redo', 'Regenerate', () => actions.regenerate(node)),
+                iconButton('branch', 'Fork from here', () => actions.fork(session, { runId: node.runId })),
+              ),
+          h('div', 'bubble', node.text),
+        ),
       ),
     }))
     register('chat.node', { key: 'message.assistant' }, ({ node }) => reply(node))
     register('chat.node', { key: 'notice' }, ({ node }) => ({ element: h('p', 'notice', noticeOf(node)) }))
   }
+
+/** The mark where edits replaced turns, with a button for the conversation as it was before each. */
+function versions(seqs: readonly number[], open: (before: number) => void) {
+  const buttons = seqs.map((seq, at) =>
+    h('button', { type: 'button', onclick: () => open(seq) }, `Open version ${at + 1}`),
+  )
+  return h('div', 'versions', h('span', 'note', 'Earlier turns were replaced here'), ...buttons)
+}
 
 function reply(first: AssistantNode) {
   const text = createText('text')
