@@ -3,7 +3,6 @@
 package listing_test
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"testing"
@@ -17,32 +16,37 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// BenchmarkFilteredPage times a page of 50 as the store grows. Each session runs first, as real ones do,
-// so a list of those that run meets all that their endings leave behind.
+// BenchmarkFilteredPage times a page of 50 as the store grows. Each session runs first, as real ones do. A list
+// of those that run steps over the runs that have just ended, until Pebble flushes or PostgreSQL vacuums.
 func BenchmarkFilteredPage(b *testing.B) {
 	b.Run("embedded", func(b *testing.B) {
-		db, err := embedded.Open(b.TempDir(), embedded.Options{})
-		require.NoError(b, err)
-		timePages(b, db)
+		dir := b.TempDir()
+		timePages(b, func() (store.Store, error) { return embedded.Open(dir, embedded.Options{}) }) // closing it flushes
 	})
 	b.Run("postgres", func(b *testing.B) {
-		db, err := postgres.Open(b.Context(), pgtest.URL(b), postgres.Options{})
-		require.NoError(b, err)
-		timePages(b, db)
+		database := pgtest.URL(b)
+		timePages(b, func() (store.Store, error) {
+			pgtest.Query(b, database, "VACUUM")
+			return postgres.Open(b.Context(), database, postgres.Options{})
+		})
 	})
 }
 
-func timePages(b *testing.B, db store.Store) {
-	defer db.Close()
+func timePages(b *testing.B, open func() (store.Store, error)) {
 	const batch = 500
 	queries, written := indexedQueries(), 0
-	for _, sessions := range []int{1000, 100_000} {
-		for ; written < sessions; written += batch {
+	for _, stage := range []struct {
+		name     string
+		sessions int
+	}{{"1000 just run", 1000}, {"1000", 1000}, {"100000 just run", 100_000}, {"100000", 100_000}} {
+		db, err := open()
+		require.NoError(b, err)
+		for ; written < stage.sessions; written += batch {
 			write(b, db, written, written+batch, func(int) machine.State { return machine.State{Run: &machine.Run{}} })
 			write(b, db, written, written+batch, oldestAreSpecial)
 		}
 		for _, name := range slices.Sorted(maps.Keys(queries)) {
-			b.Run(fmt.Sprint(sessions, "/", name), func(b *testing.B) {
+			b.Run(stage.name+"/"+name, func(b *testing.B) {
 				for b.Loop() {
 					page, err := listing.List(b.Context(), db, queries[name])
 					if err != nil || len(page.Sessions) != 50 {
@@ -51,5 +55,6 @@ func timePages(b *testing.B, db store.Store) {
 				}
 			})
 		}
+		require.NoError(b, db.Close())
 	}
 }
