@@ -57,6 +57,7 @@ linters:
           files: ["${config-path}/runtime/internal/vetting/*.go", "!$test"]
           list-mode: lax
           allow:
+            - github.com/holdfast-gateway/holdfast/runtime/internal/files$
             - github.com/holdfast-gateway/holdfast/runtime/store$
             - github.com/holdfast-gateway/holdfast/runtime/types$
             - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
@@ -134,10 +135,20 @@ linters:
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
             - { pkg: net/http, desc: the runtime knows no transport }
+        files:
+          files: ["${config-path}/runtime/internal/files/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/logread$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
         maintenance:
           files: ["${config-path}/runtime/internal/maintenance/*.go", "!$test"]
           list-mode: lax
           allow:
+            - github.com/holdfast-gateway/holdfast/runtime/internal/files$
             - github.com/holdfast-gateway/holdfast/runtime/store$
             - github.com/holdfast-gateway/holdfast/runtime/internal/eventlog$
             - github.com/holdfast-gateway/holdfast/runtime/internal/machine$
@@ -158,6 +169,7 @@ linters:
           files: ["${config-path}/runtime/archive/*.go", "!$test"]
           list-mode: lax
           allow:
+            - github.com/holdfast-gateway/holdfast/runtime/internal/files$
             - github.com/holdfast-gateway/holdfast/runtime/store$
             - github.com/holdfast-gateway/holdfast/runtime/internal/eventlog$
             - github.com/holdfast-gateway/holdfast/runtime/internal/machine$

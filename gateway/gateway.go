@@ -121,6 +121,8 @@ func (g *Gateway) routes() *mux.Router {
 	r.Handle(session, g.api(g.serveSession)).Methods(http.MethodGet, http.MethodPut, http.MethodPatch, http.MethodDelete)
 	r.Handle(session+"/{type:prompt|cancel|approve|claim|result}", g.api(g.serveCommand)).Methods(http.MethodPost)
 	r.Handle(session+"/fork", g.api(g.serveFork)).Methods(http.MethodPost)
+	r.Handle(session+"/files/{fileId}", g.api(g.serveUpload)).Methods(http.MethodPut)
+	r.Handle(session+"/files/{fileId}", g.api(g.serveDownload)).Methods(http.MethodGet)
 	r.Handle(session+"/history", g.api(g.serveHistory)).Methods(http.MethodGet)
 	r.Handle(session+"/messages", g.api(g.serveMessages)).Methods(http.MethodGet)
 	r.Handle(session+"/messages", g.api(g.serveWriteIn)).Methods(http.MethodPost)

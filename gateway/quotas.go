@@ -25,7 +25,7 @@ type Limits struct {
 	AuthTimeout time.Duration
 	// CommandsPerSecond bounds a user's frames and requests, with bursts of 20 seconds' worth.
 	CommandsPerSecond int
-	// BytesPerSecond is how fast a user's frames and bodies are read, with the same bursts.
+	// BytesPerSecond is how fast a user's frames and bodies are read, with the same bursts. Files are read eight times as fast.
 	BytesPerSecond int
 	// BodyTimeout is the time to send a request's body, or a large frame.
 	BodyTimeout time.Duration
@@ -218,7 +218,7 @@ func (q *quotas) forget() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for sub, u := range q.users {
-		if u.sockets+u.requests == 0 && full(u.commands) && full(u.readLimiter.bytes) {
+		if u.sockets+u.requests == 0 && full(u.commands) && full(u.readLimiter.bytes) && full(u.readLimiter.uploads.bytes) {
 			delete(q.users, sub)
 		}
 	}

@@ -16,6 +16,8 @@ const (
 	largeReads = 4
 	// frameCost is what a frame counts for beside its bytes.
 	frameCost = 2 << 10
+	// uploadFactor is how much faster files are read, which need no decoding.
+	uploadFactor = 8
 )
 
 // readLimiter bounds the work and the memory that one user's input takes. Refusing a
@@ -26,12 +28,22 @@ type readLimiter struct {
 	bytes     *rate.Limiter
 	frameCost int
 	large     chan struct{}
+	// uploads has a rate of its own, so that a user's frames never wait behind their files.
+	uploads *readLimiter
 }
 
 func newUserReadLimiter(l Limits) *readLimiter {
 	// Frames can always come well above the rate of commands, so that those too many are told at once.
 	cost := min(frameCost, l.BytesPerSecond/(10*l.CommandsPerSecond))
-	return &readLimiter{bytes: perSecond(l.BytesPerSecond), frameCost: cost, large: make(chan struct{}, largeReads)}
+	uploads := &readLimiter{bytes: perSecond(uploadFactor * l.BytesPerSecond)}
+	return &readLimiter{bytes: perSecond(l.BytesPerSecond), frameCost: cost, large: make(chan struct{}, largeReads), uploads: uploads}
+}
+
+func (l *readLimiter) forUploads() *readLimiter {
+	if l == nil {
+		return nil
+	}
+	return l.uploads
 }
 
 // newAnonymousReadLimiter has room for some tokens, and for the frames of a client that does not wait for hello.

@@ -15,6 +15,8 @@ type PromptCommand struct {
 	// LastRunID, with Replaces, is the newest started run that the sender knows of.
 	LastRunID string
 	Context   json.RawMessage
+	// Files are each a FileID of the session's, or a URL with its MediaType. Beside them, Text may be empty.
+	Files []File
 	// Agent names who is to answer. If it is empty, the default one does.
 	Agent string
 	// Metadata is JSON that is kept on the user's message.
@@ -44,7 +46,7 @@ func (f Frame) Command() Command {
 	case f.Type == Prompt:
 		return PromptCommand{
 			RunID: f.RunID, Text: f.Text, IfBusy: f.IfBusy, Replaces: f.Replaces, LastRunID: f.LastRunID, Context: f.Context, Tools: f.Tools,
-			Agent: f.Agent, Metadata: f.Metadata,
+			Agent: f.Agent, Metadata: f.Metadata, Files: f.Files,
 		}
 	case f.Type == Claim:
 		return ClaimCommand{CallID: f.CallID, ClaimID: f.ClaimID}

@@ -20,7 +20,7 @@ func fieldsOf(frameType string) (required, optional []string, ok bool) {
 	case Resume:
 		return []string{"sessionId"}, []string{"after", "afterTime", "compact", "window"}, true
 	case Prompt:
-		return []string{"sessionId", "text"}, []string{"runId", "ifBusy", "replaces", "lastRunId", "context", "agent", "metadata", "tools"}, true
+		return []string{"sessionId"}, []string{"text", "files", "runId", "ifBusy", "replaces", "lastRunId", "context", "agent", "metadata", "tools"}, true
 	case Cancel:
 		return []string{"sessionId"}, []string{"runId"}, true
 	case Approve:
@@ -132,7 +132,21 @@ func (m Members) Frame(limits Limits) (Frame, *Error) {
 	if first == nil && f.Output != nil && f.Error != nil {
 		first = Errorf(BadFrame, "a result has output or error, not both")
 	}
+	if first == nil && f.Type == Prompt {
+		first = m.checkSaysSomething("prompt", f)
+	}
 	return f, first
+}
+
+// checkSaysSomething refuses a message with neither a text nor a file.
+func (m Members) checkSaysSomething(what string, f Frame) *Error {
+	switch {
+	case len(f.Files) > 0 || strings.TrimSpace(f.Text) != "":
+		return nil
+	case m.has("text"):
+		return Errorf(BadFrame, "text must be more than white space")
+	}
+	return Errorf(BadFrame, "%s needs text or files", what)
 }
 
 func (m Members) has(name string) bool {

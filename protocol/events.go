@@ -26,6 +26,7 @@ const (
 	SubagentCompleted = "subagent.completed"
 	Custom            = "custom"
 	Source            = "source"
+	FileEvent         = "file"
 	Mark              = "mark"
 	RunRecovered      = "run.recovered"
 	RunRetrying       = "run.retrying"
@@ -89,6 +90,12 @@ type Data struct {
 	Reason    string          `json:"reason,omitempty"`
 	Value     json.RawMessage `json:"value,omitempty"`
 	Steps     []PlanStep      `json:"steps,omitzero"`
+
+	// Files are those of a user's message. A file event has the fields of one.
+	Files     []File `json:"files,omitempty"`
+	FileID    string `json:"fileId,omitempty"`
+	MediaType string `json:"mediaType,omitempty"`
+	Bytes     int64  `json:"bytes,omitempty"`
 
 	URL      string          `json:"url,omitempty"`
 	Title    string          `json:"title,omitempty"`

@@ -3,7 +3,6 @@ package protocol
 import (
 	"encoding/json"
 	"strconv"
-	"strings"
 )
 
 // set validates one field and stores it in f.
@@ -20,9 +19,9 @@ func (f *Frame) set(name string, raw json.RawMessage, limits Limits) (err *Error
 	case "reason":
 		f.Reason, err = v.text(ValueBytes)
 	case "text":
-		if f.Text, err = v.text(limits.PromptBytes); err == nil && strings.TrimSpace(f.Text) == "" {
-			err = v.expected("more than white space")
-		}
+		f.Text, err = v.text(limits.PromptBytes)
+	case "files":
+		f.Files, err = DecodeFiles(raw)
 	case "sessionId":
 		f.SessionID, err = v.id()
 	case "runId":

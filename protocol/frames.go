@@ -43,6 +43,7 @@ type Frame struct {
 	Limit     int    `json:"limit,omitempty"`
 
 	Text      string          `json:"text,omitempty"`
+	Files     []File          `json:"files,omitempty"`
 	RunID     string          `json:"runId,omitempty"`
 	IfBusy    IfBusy          `json:"ifBusy,omitempty"`
 	Replaces  string          `json:"replaces,omitempty"`

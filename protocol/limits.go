@@ -5,6 +5,7 @@ type Limits struct {
 	PromptBytes       int `json:"promptBytes"`
 	ContextBytes      int `json:"contextBytes"`
 	FrameBytes        int `json:"frameBytes"`
+	FileBytes         int `json:"fileBytes"`
 	ToolOutputBytes   int `json:"toolOutputBytes"`
 	QueuedPrompts     int `json:"queuedPrompts"`
 	SessionsPerSocket int `json:"sessionsPerSocket"`
@@ -14,13 +15,14 @@ type Limits struct {
 // DefaultLimits returns limits that lie above what real users bring.
 func DefaultLimits() Limits {
 	return Limits{
-		PromptBytes:       1 << 20, // about 250,000 tokens
-		ContextBytes:      1 << 20, // a page's state, or a pasted document
-		FrameBytes:        8 << 20, // a prompt with each byte escaped sixfold, and its context
-		ToolOutputBytes:   1 << 20, // more would not fit a model's context
-		QueuedPrompts:     32,      // more than a person types during one answer
-		SessionsPerSocket: 1000,    // a dashboard, or a backend that relays
-		JSONDepth:         64,      // deeper values overflow other programs' parsers
+		PromptBytes:       1 << 20,  // about 250,000 tokens
+		ContextBytes:      1 << 20,  // a page's state, or a pasted document
+		FrameBytes:        8 << 20,  // a prompt with each byte escaped sixfold, and its context
+		FileBytes:         20 << 20, // a phone's photo, or a long scanned document
+		ToolOutputBytes:   1 << 20,  // more would not fit a model's context
+		QueuedPrompts:     32,       // more than a person types during one answer
+		SessionsPerSocket: 1000,     // a dashboard, or a backend that relays
+		JSONDepth:         64,       // deeper values overflow other programs' parsers
 	}
 }
 

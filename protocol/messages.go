@@ -29,6 +29,7 @@ type Message struct {
 	Text string `json:"text"`
 
 	By        string          `json:"by,omitempty"`
+	Files     []File          `json:"files,omitempty"`
 	Metadata  json.RawMessage `json:"metadata,omitempty"`
 	Reasoning string          `json:"reasoning,omitempty"`
 	Calls     []MessageCall   `json:"calls,omitempty"`
@@ -44,6 +45,7 @@ type MessageCall struct {
 	// Status is "running", "waiting" for approval, or that of its tool.result.
 	Status    string          `json:"status"`
 	Output    json.RawMessage `json:"output,omitempty"`
+	Files     []File          `json:"files,omitempty"`
 	Truncated bool            `json:"truncated,omitempty"`
 }
 
@@ -88,6 +90,7 @@ type NewMessage struct {
 	Text string `json:"text"`
 	// By is its author. The default is the user who writes it in.
 	By       string          `json:"by,omitempty"`
+	Files    []File          `json:"files,omitempty"`
 	Metadata json.RawMessage `json:"metadata,omitempty"`
 }
 
@@ -142,8 +145,8 @@ func newMessage(item gjson.Result, limits Limits) (m NewMessage, err *Error) {
 	if err != nil {
 		return m, err
 	}
-	var f Frame // text and metadata are as a prompt's
-	err = members.each("a message", []string{"role", "text"}, []string{"by", "metadata"}, func(v field) (err *Error) {
+	var f Frame // text, files and metadata are as a prompt's
+	err = members.each("a message", []string{"role"}, []string{"text", "files", "by", "metadata"}, func(v field) (err *Error) {
 		switch v.name {
 		case "role":
 			if m.Role, _ = v.text(idBytes); m.Role != RoleUser && m.Role != RoleAssistant {
@@ -156,7 +159,10 @@ func newMessage(item gjson.Result, limits Limits) (m NewMessage, err *Error) {
 		}
 		return err
 	})
-	m.Text, m.Metadata = f.Text, f.Metadata
+	if err == nil {
+		err = members.checkSaysSomething("a message", f)
+	}
+	m.Text, m.Files, m.Metadata = f.Text, f.Files, f.Metadata
 	return m, err
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 )
 
@@ -53,7 +54,7 @@ type Tool struct {
 	// the user's client. All of it is the client's word, and so is its result. Only the runtime sets it.
 	Client bool
 	// Run is called at most once for each call, whatever crashes. Its result is
-	// encoded as JSON. The text of an error is shown to users and to the model. ctx
+	// encoded as JSON, and may be a [WithFiles]. The text of an error is shown to users and to the model. ctx
 	// ends when the run is cancelled or the tool times out.
 	Run func(ctx context.Context, call Invocation) (any, error)
 }
@@ -70,6 +71,8 @@ type RunInfo struct {
 	Thread string
 	// Prompt is the text that started the run.
 	Prompt string
+	// Files came with it.
+	Files []protocol.File
 	// Context is the JSON that came with the prompt, or nil. The client wrote it: do not trust it.
 	Context json.RawMessage
 	// SessionMetadata is the session's metadata. Users write it, but for the keys that start with "admin.".
@@ -87,6 +90,8 @@ type Invocation struct {
 	CallID string
 	// Args is a JSON object, as the model wrote it.
 	Args json.RawMessage
+
+	readFile func(ctx context.Context, fileID string) ([]byte, error)
 }
 
 // MessageEnd is what [Speaker.EndMessageWith] stores.

@@ -52,6 +52,8 @@ type Config struct {
 	// MaxRunTextBytes bounds a run's text and reasoning, and MaxRunDataBytes all else that
 	// its agent and its tools put out. The defaults are 16 and 64 MiB.
 	MaxRunTextBytes, MaxRunDataBytes int
+	// MaxSpaceFileBytes bounds all files of one space together. The default is 2 GiB.
+	MaxSpaceFileBytes int64
 	// Retention removes runs that ended this long ago. The default keeps all.
 	Retention time.Duration
 	// Lease is how long a silent instance keeps its runs in a [SharedStore]. The default is 8 seconds.
@@ -82,11 +84,13 @@ func (c Config) WithDefaults() Config {
 	c.MaxValueBytes = cmp.Or(c.MaxValueBytes, 4<<20)
 	c.MaxRunTextBytes = cmp.Or(c.MaxRunTextBytes, 16<<20)
 	c.MaxRunDataBytes = cmp.Or(c.MaxRunDataBytes, 64<<20)
+	c.MaxSpaceFileBytes = cmp.Or(c.MaxSpaceFileBytes, 2<<30)
 	c.Lease = cmp.Or(c.Lease, 8*time.Second)
 	l, d := &c.Limits, protocol.DefaultLimits()
 	l.PromptBytes = cmp.Or(l.PromptBytes, d.PromptBytes)
 	l.ContextBytes = cmp.Or(l.ContextBytes, d.ContextBytes)
 	l.FrameBytes = cmp.Or(l.FrameBytes, d.FrameBytes)
+	l.FileBytes = cmp.Or(l.FileBytes, d.FileBytes)
 	l.ToolOutputBytes = cmp.Or(l.ToolOutputBytes, d.ToolOutputBytes)
 	l.QueuedPrompts = cmp.Or(l.QueuedPrompts, d.QueuedPrompts)
 	l.SessionsPerSocket = cmp.Or(l.SessionsPerSocket, d.SessionsPerSocket)

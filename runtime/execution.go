@@ -57,6 +57,7 @@ func (p prepared) ownInfo() RunInfo {
 	info := p.info
 	info.Context, info.Claims = bytes.Clone(info.Context), bytes.Clone(info.Claims)
 	info.SessionMetadata, info.AllowedTools = maps.Clone(info.SessionMetadata), slices.Clone(info.AllowedTools)
+	info.Files = slices.Clone(info.Files)
 	return info
 }
 
@@ -115,7 +116,7 @@ func (rt *Runtime) newExecutionLocked(s *session, view logread.View) *execution 
 			return prepared{}, logread.ErrGone
 		}
 		info := RunInfo{
-			Session: s.key, RunID: r.ID, User: r.User, Thread: view.State.Thread, Prompt: p.Text, Context: p.Context,
+			Session: s.key, RunID: r.ID, User: r.User, Thread: view.State.Thread, Prompt: p.Text, Files: p.Files, Context: p.Context,
 			Claims: p.Claims, SessionMetadata: view.State.Metadata, System: p.System, AllowedTools: p.Tools,
 		}
 		ctx, end := rt.trace(e.ctx, Operation{Kind: "run", Name: agent.Name, Session: s.key, RunID: r.ID, Parent: p.Trace})

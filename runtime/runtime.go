@@ -14,6 +14,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/internal/admission"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/budget"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/files"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/listing"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
@@ -56,6 +57,7 @@ type Runtime struct {
 	refreshes refreshQueue
 	admission *admission.Counter
 	memory    *budget.Budget
+	files     *files.Writer
 	webhooks  *webhooks.Sender // nil unless Config.Webhooks is set
 
 	// The stages of a shutdown: no new run, no new step or tool, no new command.
@@ -85,6 +87,7 @@ func Start(cfg Config) (*Runtime, error) {
 		recent: eventlog.Recent{Limit: eventlog.RecentBytes},
 	}
 	rt.admission, rt.memory = admission.New(rt.cfg.MaxRuns, rt.cfg.MaxRunsPerUser), budget.New(rt.cfg.MaxMemoryPerUser)
+	rt.files = files.NewWriter(files.Options{Store: cfg.Store, FileBytes: int64(rt.cfg.Limits.FileBytes), SpaceBytes: rt.cfg.MaxSpaceFileBytes, Do: rt.do})
 	rt.refreshes.signal = make(chan struct{}, 1)
 	rt.shared, _ = cfg.Store.(SharedStore)
 	ctx, cancel := context.WithCancel(context.Background())

@@ -114,7 +114,7 @@ func (s *Speaker) ReportResult(ref string, value any, err error) {
 
 // Report is like [Speaker.ReportResult], with more.
 func (s *Speaker) Report(ref string, r Result) {
-	result := resultOf(r.Value, r.Err, s.turn.exec.rt.cfg.Limits.ToolOutputBytes)
+	result := s.turn.exec.result(r.Value, r.Err)
 	result.Ref = shortRef(ref)
 	result.Private, result.Part = s.turn.checked("a result's private data", r.Private), s.turn.checked("a result's part", r.Part)
 	if r.Denied {

@@ -142,8 +142,9 @@ func (e *execution) runTool(view logread.View, c machine.OpenCall) {
 				return resultOf(nil, errToolGone, cfg.Limits.ToolOutputBytes), errToolGone
 			}
 			// Encoding runs the tool's own MarshalJSON, so it is supervised too.
-			value, err := tools[i].Run(ctx, Invocation{RunInfo: p.ownInfo(), CallID: c.ID, Args: event.Data.Args})
-			return resultOf(value, err, cfg.Limits.ToolOutputBytes), err
+			readFile := func(ctx context.Context, id string) ([]byte, error) { return e.rt.readFile(ctx, view, id) }
+			value, err := tools[i].Run(ctx, Invocation{RunInfo: p.ownInfo(), CallID: c.ID, Args: event.Data.Args, readFile: readFile})
+			return e.result(value, err), err
 		},
 		func(value any, err error) {
 			result, returned := value.(machine.CallResult)

@@ -81,6 +81,8 @@ type accessOp struct {
 	writes, shows, findsNothing bool
 	// wholeSpace is set if it names no session, and adminOnly if it needs an admin.
 	wholeSpace, adminOnly bool
+	// keepsRow is set if what it writes does not show in the session's row.
+	keepsRow bool
 }
 
 func (op accessOp) url() string {
@@ -145,6 +147,8 @@ func accessOps() map[string]accessOp {
 		"DELETE space":   {method: "DELETE", path: "/api/admin/space?space=SPACE", writes: true, wholeSpace: true, adminOnly: true},
 		"GET messages":   {method: "GET", path: "/SID/messages", shows: true},
 		"POST messages":  {method: "POST", path: "/SID/messages", body: `{"runId":"in","ifBusy":"interrupt","messages":[{"role":"user","text":"hi"}]}`, writes: true, adminOnly: true},
+		"GET file":       {method: "GET", path: "/SID/files/hers", shows: true, findsNothing: true},
+		"PUT file":       {method: "PUT", path: "/SID/files/mine", body: "x", writes: true, keepsRow: true},
 		"DELETE row":     {method: "DELETE", path: "/SID", writes: true},
 	}
 }
@@ -267,6 +271,10 @@ func TestEachFrameAndRouteGivesEachTokenWhatItAllowsAndNoMore(t *testing.T) {
 			alice := bearer(tokenOf(t, gateway.Principal{Sub: "alice", Space: "of-" + id}))
 			status, body := server.Do("POST", "/api/sessions/"+id+"/prompt", `{"runId":"r1","text":"/approve private-`+id+`"}`, alice...)
 			require.Equal(t, http.StatusAccepted, status, body)
+			if op == "GET file" {
+				status, body = server.Do("PUT", "/api/sessions/"+id+"/files/hers", `"private-`+id+`"`, alice...)
+				require.Equal(t, http.StatusCreated, status, body)
+			}
 		}
 	}
 
@@ -297,7 +305,7 @@ func TestEachFrameAndRouteGivesEachTokenWhatItAllowsAndNoMore(t *testing.T) {
 				code, seen := op.try(t, accessTry{server, token, named, strings.NewReplacer("SID", id, "APPROVAL", approval, "SPACE", space), stir})
 				_, after := server.Do("GET", row, "", root...)
 				require.Equal(t, want, code, seen)
-				require.Equal(t, reaches && op.writes, before != after, "whether the session changed:\n%s%s", before, after)
+				require.Equal(t, reaches && op.writes && !op.keepsRow, before != after, "whether the session changed:\n%s%s", before, after)
 				if !reaches {
 					require.NotContains(t, seen, "private-")
 				} else if op.shows {

@@ -18,6 +18,8 @@ type limitFlags struct {
 	MaxPromptBytes       int           `default:"${promptBytes}" help:"A prompt's text: about 250,000 tokens."`
 	MaxContextBytes      int           `default:"${contextBytes}" help:"A prompt's context: a page's state, or a document."`
 	MaxFrameBytes        int           `default:"${frameBytes}" help:"A client frame or a request's body: the largest prompt, fully escaped, with its context."`
+	MaxFileBytes         int           `default:"${fileBytes}" help:"One file: a phone's photo, or a long scanned document."`
+	MaxSpaceFileBytes    int64         `default:"2147483648" help:"All files of one space: thousands of screenshots."`
 	MaxToolOutputBytes   int           `default:"${toolOutputBytes}" help:"A tool's output, past which it is cut and marked: more would not fit a model's context."`
 	MaxQueuedPrompts     int           `default:"${queuedPrompts}" help:"Prompts that wait in one session: more than a person types during an answer."`
 	MaxSessionsPerSocket int           `default:"${sessionsPerSocket}" help:"Sessions that one socket follows: enough for a dashboard."`
@@ -49,7 +51,7 @@ func serveDefaults() kong.Vars {
 		"promptBytes": strconv.Itoa(l.PromptBytes), "contextBytes": strconv.Itoa(l.ContextBytes),
 		"frameBytes": strconv.Itoa(l.FrameBytes), "toolOutputBytes": strconv.Itoa(l.ToolOutputBytes),
 		"queuedPrompts": strconv.Itoa(l.QueuedPrompts), "sessionsPerSocket": strconv.Itoa(l.SessionsPerSocket),
-		"jsonDepth": strconv.Itoa(l.JSONDepth),
+		"jsonDepth": strconv.Itoa(l.JSONDepth), "fileBytes": strconv.Itoa(l.FileBytes),
 
 		"sockets": strconv.Itoa(g.Sockets), "socketsPerUser": strconv.Itoa(g.SocketsPerUser),
 		"anonymousSockets": strconv.Itoa(g.AnonymousSockets), "authTimeout": g.AuthTimeout.String(),
@@ -72,11 +74,12 @@ func (f *limitFlags) apply(rt *runtime.Config, gw *gateway.Config) {
 	rt.Limits = protocol.Limits{
 		PromptBytes: f.MaxPromptBytes, ContextBytes: f.MaxContextBytes, FrameBytes: f.MaxFrameBytes,
 		ToolOutputBytes: f.MaxToolOutputBytes, QueuedPrompts: f.MaxQueuedPrompts,
-		SessionsPerSocket: f.MaxSessionsPerSocket, JSONDepth: f.MaxJSONDepth,
+		SessionsPerSocket: f.MaxSessionsPerSocket, JSONDepth: f.MaxJSONDepth, FileBytes: f.MaxFileBytes,
 	}
 	rt.MaxSteps, rt.StepTimeout, rt.ToolTimeout, rt.ApprovalTimeout = f.MaxSteps, f.StepTimeout, f.ToolTimeout, f.ApprovalTimeout
 	rt.MaxRuns, rt.MaxRunsPerUser, rt.MaxMemoryPerUser = f.MaxRuns, f.MaxRunsPerUser, f.MaxMemoryPerUser
 	rt.MaxValueBytes, rt.MaxRunTextBytes, rt.MaxRunDataBytes = f.MaxValueBytes, f.MaxRunTextBytes, f.MaxRunDataBytes
+	rt.MaxSpaceFileBytes = f.MaxSpaceFileBytes
 	f.fitFiles(openFileLimit(), gw.Log)
 	gw.Limits = gateway.Limits{
 		Sockets: f.MaxSockets, SocketsPerUser: f.MaxSocketsPerUser, AnonymousSockets: f.MaxAnonymousSockets,

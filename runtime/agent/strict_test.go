@@ -56,7 +56,7 @@ func strictOpenAI(request gjson.Result) error {
 	var errs []error
 	previous := "system"
 	for i, m := range request.Get("messages").Array() {
-		role, content := m.Get("role").Str, m.Get("content").Str
+		role, content := m.Get("role").Str, m.Get("content").String()
 		follows := map[string]string{"user": "system assistant", "assistant": "user tool", "tool": "assistant tool"}[role]
 		if !strings.Contains(follows, previous) && (i > 0 || role != "system") {
 			errs = append(errs, fmt.Errorf("role %q after %q", role, previous))

@@ -133,12 +133,15 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 		}
 	}
 	e.mark(head)
-	var entries int64
+	var entries, files int64
 	if err == nil {
 		err = e.events(ctx, s, end.Events)
 	}
 	if err == nil {
 		entries, err = e.entries(ctx, s, &end.Decision)
+	}
+	if err == nil {
+		files, err = e.files(ctx, s)
 	}
 	if errors.Is(err, store.ErrDamaged) {
 		e.leaveOut(l.Key, err)
@@ -147,7 +150,7 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 	} else if err != nil {
 		return err
 	}
-	e.mark(marker{Kind: lineSessionEnd, Entries: &entries})
+	e.mark(marker{Kind: lineSessionEnd, Entries: &entries, Files: files})
 	e.Sessions++
 	e.Events += end.Record.Next - head.Floor
 	e.Interrupted += int64(len(end.Ended))
@@ -172,9 +175,8 @@ func (e *exporter) events(ctx context.Context, s logread.Snapshot, endings []byt
 
 // entries writes the entries as the endings leave them. Those change or remove entries, and add none.
 func (e *exporter) entries(ctx context.Context, s logread.Snapshot, endings *machine.Decision) (n int64, err error) {
-	const afterAll = "\x7f"
 	for from := ""; ; {
-		page, err := s.Entries(ctx, store.EntryRange{From: from, To: afterAll, Limit: exportPage})
+		page, err := s.Entries(ctx, store.EntryRange{From: from, To: store.BulkPrefix, Limit: exportPage})
 		if err != nil {
 			return n, err
 		}
@@ -204,5 +206,5 @@ func (e *exporter) wants(name string) bool {
 	if e.forUser {
 		return kind == "run" || kind == "approval"
 	}
-	return kind != "start" && kind != machine.ResultKind
+	return kind != "start" && kind != machine.FileKind && kind != machine.ResultKind
 }

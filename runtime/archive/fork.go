@@ -25,7 +25,8 @@ import (
 //
 // The fork's events are numbered afresh, and keep their ids. Usage is left out, since it was
 // billed, and so is all that concerns the queue or runs that were replaced.
-func Fork(ctx context.Context, db store.Store, from logread.View, newID string, at protocol.ForkPoint) error {
+// checkRoom may refuse the files that those runs name, before any is copied.
+func Fork(ctx context.Context, db store.Store, from logread.View, newID string, at protocol.ForkPoint, checkRoom func(fileBytes int64) error) error {
 	from.Recent = nil // only the store can tell that the original was not deleted halfway
 	path, err := from.Path(ctx, at)
 	if err != nil {
@@ -38,7 +39,7 @@ func Fork(ctx context.Context, db store.Store, from logread.View, newID string, 
 		Origin: machine.Origin{SessionID: from.Key.ID, ForkPoint: at},
 	})
 	session.state.Thread = machine.ThreadOf(session.record.Log)
-	f := forker{from: from, writer: importWriter{store: db}}
+	f := forker{from: from, writer: importWriter{store: db}, named: map[string]int64{}, checkRoom: checkRoom}
 	f.to = &sessionParser{importedSession: session, packer: &eventlog.Packer{}, queued: map[string]bool{}}
 	if err = f.copy(ctx, path); err != nil {
 		f.writer.discard(context.WithoutCancel(ctx), session)
@@ -53,6 +54,9 @@ type forker struct {
 	// moves has the original's seqs that were read, in order, in stretches that move alike.
 	moves []move
 	line  []byte
+	// named holds the id of each file that was met, with the new seq of the last event that names it.
+	named     map[string]int64
+	checkRoom func(fileBytes int64) error
 }
 
 // move says that the seqs from first to last have become those from to on. If they were
@@ -69,6 +73,9 @@ func (f *forker) copy(ctx context.Context, path []logread.Stretch) error {
 		}
 	}
 	if err := f.copyEntries(ctx); err != nil {
+		return err
+	}
+	if err := f.copyFiles(ctx); err != nil {
 		return err
 	}
 	// Entries that a delete or retention took while they were read would be missed silently.
@@ -115,7 +122,7 @@ func (f *forker) copyEvent(seq int64, line []byte) error {
 	}
 	rest := line[at:]
 	e := protocol.Event{Time: gjson.GetBytes(line, "time").Int(), Type: gjson.GetBytes(line, "type").Str}
-	if !strings.HasPrefix(e.Type, "run.") && e.Type != protocol.MessageUser {
+	if !strings.HasPrefix(e.Type, "run.") && e.Type != protocol.MessageUser && e.Type != protocol.FileEvent {
 		f.line = append(append(append(f.line[:0], `{"sessionId":"`...), f.to.key.ID...), `","seq":`...)
 		f.line = append(strconv.AppendInt(f.line, f.to.next, 10), rest...)
 		f.moved(seq, f.to.next, false)
@@ -132,7 +139,7 @@ func (f *forker) copyEvent(seq int64, line []byte) error {
 		f.moved(seq, f.to.next-1, true)
 		return nil
 	case d.Joined != "": // a prompt joins from the queue
-		if err := f.put(protocol.Event{Time: e.Time, Type: protocol.RunQueued, Data: protocol.Data{RunID: d.Joined, Text: d.Text}}); err != nil {
+		if err := f.put(protocol.Event{Time: e.Time, Type: protocol.RunQueued, Data: protocol.Data{RunID: d.Joined, Text: d.Text, Files: d.Files}}); err != nil {
 			return err
 		}
 	}
@@ -142,6 +149,9 @@ func (f *forker) copyEvent(seq int64, line []byte) error {
 
 func (f *forker) put(e protocol.Event) error {
 	e.SessionID, e.Seq = f.to.key.ID, f.to.next
+	for _, id := range e.Data.FileIDs() {
+		f.named[id] = e.Seq
+	}
 	f.line = protocol.AppendJSON(f.line[:0], &e)
 	return f.to.add(&e, f.line)
 }

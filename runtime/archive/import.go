@@ -123,6 +123,10 @@ func (im *importer) line(ctx context.Context, line []byte) error {
 		}
 	case m.Kind == lineEntry:
 		err = s.entry(&m)
+	case m.Kind == lineFile:
+		err = s.file(m.File)
+	case m.Kind == linePiece:
+		err = s.piece(m.Data)
 	case m.Kind == "":
 		err = s.event(line)
 	default:

@@ -32,6 +32,7 @@ type sessionParser struct {
 	// named counts the entries that were read, and lastName is the name of the last.
 	named    int64
 	lastName string
+	files    parsedFiles
 }
 
 func newSessionParser(m *marker, p *eventlog.Packer) (*sessionParser, error) {
@@ -236,5 +237,5 @@ func (s *sessionParser) end(m *marker) error {
 		return errors.New("it has no thread")
 	}
 	s.finishBlock()
-	return nil
+	return s.files.finish(m.Files, &s.state, &s.record)
 }

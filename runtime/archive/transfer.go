@@ -33,11 +33,13 @@ func describe(k store.Key) string { return fmt.Sprintf("session %q in space %q",
 
 // The lines of an export that are not events, by their field "holdfast". An export is
 //
-//	export (session event... entry... session.end)... export.end
+//	export (session event... entry... (file piece...)... session.end)... export.end
 const (
 	lineExport     = "export"
 	lineSession    = "session"
 	lineEntry      = "entry"
+	lineFile       = "file"
+	linePiece      = "piece"
 	lineSessionEnd = "session.end"
 	lineExportEnd  = "export.end"
 )
@@ -66,8 +68,12 @@ type marker struct {
 	Seq   *int64          `json:"seq,omitempty"`
 	Value json.RawMessage `json:"value,omitempty"`
 
+	File *machine.FileEntry `json:"file,omitempty"`
+	Data []byte             `json:"data,omitempty"`
+
 	// The counts show a line that has gone missing.
 	Entries  *int64 `json:"entries,omitempty"`
+	Files    int64  `json:"files,omitempty"`
 	Sessions *int64 `json:"sessions,omitempty"`
 	// Damaged ends a session that could not be read in full. It is not imported.
 	Damaged bool `json:"damaged,omitempty"`

@@ -115,7 +115,7 @@ func (l *Log) apply(e protocol.Event) error {
 		}
 		return l.shut(Calls, approval, e)
 	case protocol.MessageUser, protocol.MessageStarted, protocol.ToolCall, protocol.ToolDelegated, protocol.ApprovalRequested,
-		protocol.SubagentStarted, protocol.PlanUpdated, protocol.Custom, protocol.Source, protocol.Mark, protocol.MessageRetracted,
+		protocol.SubagentStarted, protocol.PlanUpdated, protocol.Custom, protocol.Source, protocol.FileEvent, protocol.Mark, protocol.MessageRetracted,
 		protocol.RunRecovered, protocol.RunRetrying, protocol.RunUsage:
 		return l.inRun(e)
 	}
@@ -138,7 +138,10 @@ func (l *Log) inRun(e protocol.Event) error {
 		return l.prompt(e)
 	case protocol.MessageStarted:
 		return l.begin(Ending, part{"message", d.MessageID}, e)
-	case protocol.Source, protocol.Mark:
+	case protocol.Source, protocol.FileEvent, protocol.Mark:
+		if d.CallID != "" {
+			return l.isOpen(Calls, part{"call", d.CallID}, e)
+		}
 		if d.MessageID != "" {
 			return l.isOpen(Ending, part{"message", d.MessageID}, e)
 		}

@@ -77,6 +77,10 @@ type Entry struct {
 	Value []byte
 }
 
+// BulkPrefix starts the name of each entry that holds a piece of a file. Their Seq is [Never], and a
+// trim need not read them. Removing one takes its bytes off the disk as soon as an Erase would.
+const BulkPrefix = "~"
+
 // EntryKey names one entry.
 type EntryKey struct {
 	Log  LogID

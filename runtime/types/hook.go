@@ -3,6 +3,8 @@ package types
 import (
 	"context"
 	"encoding/json"
+
+	"github.com/holdfast-gateway/holdfast/protocol"
 )
 
 // Hook is asked about each prompt before it is stored, for many sessions at once. It may be asked
@@ -21,6 +23,7 @@ type HookRequest struct {
 	// Agent is the one that the prompt names, or else the default.
 	Agent           string            `json:"agent"`
 	Text            string            `json:"text"`
+	Files           []protocol.File   `json:"files"`
 	Context         json.RawMessage   `json:"context"`
 	Metadata        json.RawMessage   `json:"metadata"`
 	SessionMetadata map[string]string `json:"sessionMetadata"`

@@ -77,6 +77,8 @@ type Message struct {
 	// Note is what the hook gave the model with a user's message. Users must not see it.
 	Note  string
 	Calls []Call
+	// Files are those that the user attached, or that the agent put out. Turn.ReadFile gives their bytes.
+	Files []protocol.File
 	// Approvals are the answers to the step's questions. Those of tools are not here.
 	Approvals []Approval
 	// Private is what the step gave to Turn.Keep, if it ended well.
@@ -86,7 +88,7 @@ type Message struct {
 	Marks      []Mark
 }
 
-// Mark is an event that has a part and is no call: a mark, a source or a custom event.
+// Mark is an event that has a part and is no call: a mark, a source, a file or a custom event.
 type Mark struct {
 	Type    string
 	Data    protocol.Data
@@ -109,6 +111,8 @@ type Call struct {
 	// what happened, in words fit for the model.
 	Output    json.RawMessage
 	Truncated bool
+	// Files came with the result.
+	Files []protocol.File
 	// Part and ResultPart are those of its two events, and ResultPrivate came with its result.
 	Part, ResultPart, ResultPrivate json.RawMessage
 }

@@ -36,17 +36,18 @@ func (p *proxy) Step(ctx context.Context, turn *runtime.Turn) error {
 			return remote.Request{}, err
 		}
 		r := newReader(ctx, turn, past)
-		return remote.Request{Body: p.input(turn, past, r.runID), Runs: past.runs, InputTokens: int64(overhead + past.tokens), Read: r.read, End: r.end}, nil
+		files := new(history.Attachments)
+		return remote.Request{Body: p.input(turn, past, r.runID, files), Files: files, Runs: past.runs, InputTokens: int64(overhead + past.tokens), Read: r.read, End: r.end}, nil
 	})
 }
 
-func (p *proxy) input(turn *runtime.Turn, past *past, runID string) map[string]any {
+func (p *proxy) input(turn *runtime.Turn, past *past, runID string, files *history.Attachments) map[string]any {
 	var messages []any
 	if system := history.System(p.endpoint.System, turn.Tools); system != "" {
 		messages = append(messages, message{ID: "holdfast-system", Role: "system", Content: &system})
 	}
 	for _, m := range past.messages {
-		messages = append(messages, m.sent())
+		messages = append(messages, m.sent(files))
 	}
 	tools := make([]map[string]any, len(turn.Tools))
 	for i, tool := range turn.Tools {

@@ -137,7 +137,7 @@ func (r *reader) result(v *voice, id, messageID string, content gjson.Result) {
 		return
 	}
 	delete(r.past.open, id)
-	v.ReportResult(id, json.RawMessage(cmp.Or(content.Raw, "null")), nil)
+	v.ReportResult(id, resultValue(content), nil)
 	r.entry(v, "tool", messageID).ToolCallID = strings.Clone(id)
 }
 

@@ -178,7 +178,7 @@ func (r *reader) diverged() bool {
 	}
 	differs := func(m message) bool {
 		theirs, found := r.snapshot.byID[m.ID]
-		return m.Role != "reasoning" && m.Role != "other" && (!found || m.Role == "user" && theirs.Get("content").Str != *m.Content)
+		return m.Role != "reasoning" && m.Role != "other" && (!found || m.Role == "user" && !m.hasText(theirs.Get("content")))
 	}
 	return r.past.retracted || slices.ContainsFunc(r.past.messages, differs) || slices.ContainsFunc(r.entries, func(e *entry) bool {
 		sent := e.Role == "tool" || e.calls != nil || e.text.String() != ""

@@ -23,17 +23,22 @@ type message struct {
 	Error          string     `json:"error,omitempty"`
 	// parts is a tool's result that came as a list of content parts.
 	parts json.RawMessage
+	// files are those of a user's message, or of a tool's result.
+	files []protocol.File
 }
 
 // sent gives the message as a request has it.
-func (m message) sent() any {
-	if m.parts == nil {
+func (m message) sent(files *history.Attachments) any {
+	var content any = m.parts
+	if m.files != nil {
+		content = m.withFiles(files)
+	} else if m.parts == nil {
 		return m
 	}
 	return struct {
 		message
-		Content json.RawMessage `json:"content"`
-	}{m, m.parts}
+		Content any `json:"content"`
+	}{m, content}
 }
 
 func isParts(output json.RawMessage) bool {
@@ -61,7 +66,7 @@ func (p *past) spell(run runtime.Exchange) (spelled, unkept []message, calls map
 	calls = map[string][]runtime.Call{}
 	for _, m := range run.Messages {
 		if m.FromUser {
-			spelled, unkept = append(append(spelled, unkept...), message{ID: m.ID, Role: "user", Content: &m.Text}), nil
+			spelled, unkept = append(append(spelled, unkept...), message{ID: m.ID, Role: "user", Content: &m.Text, files: m.Files}), nil
 			continue
 		}
 		var kept keptMessage
@@ -134,7 +139,7 @@ func (p *past) addAssistant(m message, calls map[string][]runtime.Call, results 
 		}
 		result, streamed := shift(results, named.ID)
 		result.ID, result.Role, result.ToolCallID = cmp.Or(result.ID, call.ID+"-result"), "tool", named.ID
-		result.Content = new(history.Result(call))
+		result.Content, result.files = new(history.Result(call)), call.Files
 		if call.Status != protocol.Completed {
 			result.Error = call.Status
 		} else if streamed && isParts(call.Output) {

@@ -45,13 +45,14 @@ func (r *route) Step(ctx context.Context, turn *runtime.Turn) error {
 			return remote.Request{}, err
 		}
 		reader := newReader(ctx, turn, r.endpoint, runs[0])
-		return remote.Request{Body: r.body(turn, runs), Runs: runs, InputTokens: int64(runs.Tokens()), Read: reader.read, End: reader.end}, nil
+		files := new(history.Attachments)
+		return remote.Request{Body: r.body(turn, runs, files), Files: files, Runs: runs, InputTokens: int64(runs.Tokens()), Read: reader.read, End: reader.end}, nil
 	})
 }
 
 // body is what useChat posts. The operator's fields win over those of the prompt's context.
-func (r *route) body(turn *runtime.Turn, runs history.Runs) map[string]any {
-	messages := conversation(runs)
+func (r *route) body(turn *runtime.Turn, runs history.Runs, files *history.Attachments) map[string]any {
+	messages := conversation(runs, files)
 	given := objectOf(turn.Context)
 	for _, name := range reserved {
 		delete(given, name)

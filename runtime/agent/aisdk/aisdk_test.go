@@ -277,11 +277,15 @@ func TestAnImportedSessionGivesTheRouteTheSameRequest(t *testing.T) {
 	})
 }
 
-func TestAFileIsDroppedWithAWarning(t *testing.T) {
-	try(t, repeatable, []reply{stream(`{"type":"file","url":"data:,bytes","mediaType":"image/png"}`, done)}, func(t *testing.T, r *route) {
+func TestARoutesFileIsStoredAndGoesBackWithItsSignature(t *testing.T) {
+	const part = `{"type":"file","url":"data:image/png;base64,AP8+Pw==","mediaType":"image/png","providerMetadata":{"google":{"signature":"s"}}}`
+	try(t, repeatable, []reply{stream(part, done), stream(done)}, func(t *testing.T, r *route) {
 		_, events := r.ask("r")
-		require.NotContains(t, string(protocol.AppendJSON(nil, events)), "bytes")
-		require.Contains(t, r.log.String(), "sent a file")
+		logged := string(protocol.AppendJSON(nil, events))
+		require.Regexp(t, `"fileId":"\w+","mediaType":"image/png","bytes":4`, logged)
+		require.NotRegexp(t, "AP8|signature", logged)
+		r.ask("again")
+		require.JSONEq(t, part, r.bodies[1].Get(`messages.1.parts.#(type=="file")`).Raw)
 	})
 }
 

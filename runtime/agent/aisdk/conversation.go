@@ -22,16 +22,17 @@ type message struct {
 }
 
 // conversation gives the messages that useChat would hold: each prompt, and one reply for all that follows it.
-func conversation(runs history.Runs) (messages []message) {
+func conversation(runs history.Runs, files *history.Attachments) (messages []message) {
 	for _, run := range slices.Backward(runs) {
 		approvals := approvalsOf(run)
 		for rest := run.Messages; len(rest) > 0; {
 			if m := rest[0]; m.FromUser {
-				messages = append(messages, message{ID: m.ID, Role: "user", Parts: []object{{"type": "text", "text": m.Text}}})
+				messages = append(messages, message{ID: m.ID, Role: "user", Parts: userParts(files, m)})
 				rest = rest[1:]
 				continue
 			}
 			r := newReply(approvals)
+			r.files = files
 			for ; len(rest) > 0 && !rest[0].FromUser; rest = rest[1:] {
 				r.add(rest[0])
 			}
@@ -46,6 +47,7 @@ func conversation(runs history.Runs) (messages []message) {
 // reply puts an assistant's message together.
 type reply struct {
 	approvals map[string]approval
+	files     *history.Attachments
 	// logID is the id of its first message in the log, and routeID the one that the route gave it.
 	logID, routeID string
 	metadata       metadata
@@ -99,11 +101,21 @@ func (r *reply) add(m runtime.Message) {
 	}
 	for _, mark := range m.Marks {
 		advance(mark)
-		if kind := gjson.GetBytes(mark.Data.Part, "type").Str; !cut || !strings.HasPrefix(kind, "reasoning-") {
+		if kind := gjson.GetBytes(mark.Data.Part, "type").Str; mark.Type == protocol.FileEvent && len(m.Files) > 0 {
+			part := filePart(r.files, kind, m.Files[0]) // which, unlike the mark, shows whether it is left out
+			maps.Copy(part, objectOf(mark.Private))
+			r.parts, m.Files = append(r.parts, part), m.Files[1:]
+		} else if !cut || !strings.HasPrefix(kind, "reasoning-") {
 			r.mark(kind, mark)
 		}
 	}
 	advance(runtime.Mark{Text: len(m.Text), Reasoning: len(m.Reasoning), Calls: len(m.Calls)})
+	for _, call := range m.Calls {
+		m.Files = slices.Concat(m.Files, call.Files)
+	}
+	for _, file := range m.Files { // those of another agent's
+		r.parts = append(r.parts, filePart(r.files, "file", file))
+	}
 }
 
 func (r *reply) say(field, piece string) {

@@ -50,7 +50,7 @@ func (r *reader) read(chunk gjson.Result) (upstream.StreamState, error) {
 	var err error
 	switch family, _, _ := strings.Cut(kind, "-"); {
 	case kind == "file" || kind == "reasoning-file":
-		r.endpoint.Log.Warn().Str("session", r.turn.Session.ID).Str("run", r.turn.RunID).Msg("the route sent a file, which is dropped")
+		r.file(chunk)
 	case family == "text" || family == "reasoning":
 		r.text(family, kind, chunk)
 	case family == "tool":

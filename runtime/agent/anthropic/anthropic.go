@@ -121,14 +121,14 @@ func messages(conversation []chat.Message) (list []sdk.MessageParam) {
 			if assistant != nil {
 				flush()
 			}
-			user = append(user, sdk.NewTextBlock(m.Text))
+			user = append(user, userBlocks(m)...)
 			continue
 		}
 		if assistant = append(assistant, assistantBlocks(m)...); len(m.Calls) > 0 {
 			flush()
 		}
 		for _, call := range m.Calls {
-			user = append(user, sdk.NewToolResultBlock(call.ID, call.Result, call.Failed))
+			user = append(user, resultBlock(call))
 		}
 	}
 	flush()

@@ -7,6 +7,7 @@ import (
 	"hash/maphash"
 	"strings"
 
+	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/tidwall/gjson"
@@ -20,7 +21,7 @@ const (
 )
 
 // flatten reduces a tool's result to one text of at most limit bytes, or to its structured content
-// if it has nothing else. It comes before the SDK, which copies a result several times.
+// if it has nothing else, and to its files. It comes before the SDK, which copies a result several times.
 func flatten(result gjson.Result, limit int) json.RawMessage {
 	var text strings.Builder
 	add := func(part string) {
@@ -29,9 +30,14 @@ func flatten(result gjson.Result, limit int) json.RawMessage {
 		}
 		text.WriteString(part[:min(len(part), limit-text.Len())])
 	}
+	var files resultFiles
 	content, structured := result.Get("content"), result.Get("structuredContent")
 	for _, part := range content.ForEach {
-		add(partText(part))
+		if files.take(part) {
+			add("[" + cmp.Or(part.Get("resource.uri").Str, part.Get("mimeType").Str, "a file") + ", attached]")
+		} else {
+			add(partText(part))
+		}
 		if text.Len() == limit {
 			break
 		}
@@ -44,7 +50,7 @@ func flatten(result gjson.Result, limit int) json.RawMessage {
 	case text.Len() == 0 || !repeats(structured, content):
 		add(structured.Raw)
 	}
-	flat["content"] = []map[string]string{{"type": "text", "text": text.String()}}
+	flat["content"] = append([]any{map[string]string{"type": "text", "text": text.String()}}, files.resources...)
 	return upstream.Marshal(flat)
 }
 
@@ -117,11 +123,15 @@ func (d digester) sum(value gjson.Result, depth int) (sum uint64) {
 }
 
 // output gives a flattened result as a tool's value or error.
-func output(result *sdk.CallToolResult) (any, error) {
+func output(result *sdk.CallToolResult) (value any, err error) {
 	var text string
+	var files []runtime.Attachment
 	for _, content := range result.Content {
-		if content, ok := content.(*sdk.TextContent); ok {
+		switch content := content.(type) {
+		case *sdk.TextContent:
 			text = content.Text
+		case *sdk.EmbeddedResource:
+			files = append(files, runtime.Attachment{MediaType: content.Resource.MIMEType, Name: content.Resource.URI, Data: content.Resource.Blob})
 		}
 	}
 	var structured json.RawMessage
@@ -130,9 +140,14 @@ func output(result *sdk.CallToolResult) (any, error) {
 	}
 	switch {
 	case result.IsError:
-		return nil, errors.New(cmp.Or(text, string(structured), "the tool failed"))
+		err = errors.New(cmp.Or(text, string(structured), "the tool failed"))
 	case structured != nil:
-		return structured, nil
+		value = structured
+	default:
+		value = text
 	}
-	return text, nil
+	if files != nil {
+		value = runtime.WithFiles{Value: value, Files: files}
+	}
+	return value, err
 }

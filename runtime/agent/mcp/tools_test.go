@@ -4,9 +4,11 @@ package mcp_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -56,6 +58,22 @@ func TestResultHasAllItsDataOnce(t *testing.T) {
 		if got := callWith(t.Context(), box, "bad", fault{Body: `{"jsonrpc":"2.0","id":$ID,"result":{` + result + "}}\n"}); got != want {
 			t.Errorf("%s:\n got %q\nwant %q", result, got, want)
 		}
+	}
+}
+
+func TestPicturesAndBinaryResourcesBecomeFiles(t *testing.T) {
+	t.Parallel()
+	tools := start(t, unrulyStdio("s", "")).Current()
+	const content = `{"type":"text","text":"See"},{"type":"image","mimeType":"image/png","data":"AP8="},` +
+		`{"type":"resource","resource":{"uri":"file:///a/b.pdf","mimeType":"application/pdf","blob":"AQ=="}}`
+	args, _ := json.Marshal(fault{Body: `{"jsonrpc":"2.0","id":$ID,"result":{"content":[` + content + "]}}\n"})
+	bad := tools[slices.IndexFunc(tools, func(tool runtime.Tool) bool { return tool.Name == "bad" })]
+	got, err := bad.Run(t.Context(), runtime.Invocation{Args: args})
+	want := runtime.WithFiles{Value: "See\n[image/png, attached]\n[file:///a/b.pdf, attached]", Files: []runtime.Attachment{
+		{MediaType: "image/png", Data: []byte{0, 255}}, {MediaType: "application/pdf", Name: "b.pdf", Data: []byte{1}},
+	}}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
 	}
 }
 

@@ -72,7 +72,7 @@ func (d *completions) messages(request chat.Request) (messages []sdk.ChatComplet
 	// Once tools are in play, DeepSeek wants the field on each of its turns. Others refuse it.
 	inPlay := len(request.Tools) > 0 || slices.ContainsFunc(request.Messages, func(m chat.Message) bool { return len(m.Calls) > 0 })
 	reasons := inPlay && (d.reasoningField.Load() || slices.ContainsFunc(request.Messages, func(m chat.Message) bool { return m.ReasoningField }))
-	for i, m := range request.Messages {
+	for i, m := range toolFilesToUser(request.Messages) {
 		if !m.FromUser {
 			messages = append(messages, assistantMessage(m, reasons))
 			for _, call := range m.Calls {
@@ -80,11 +80,15 @@ func (d *completions) messages(request chat.Request) (messages []sdk.ChatComplet
 			}
 			continue
 		}
-		if i > 0 && len(request.Messages[i-1].Calls) > 0 {
+		if i > 0 && messages[len(messages)-1].OfTool != nil {
 			// Mistral, and chat templates that insist on alternation, refuse a user's turn after a tool's.
-			messages = append(messages, assistantMessage(chat.Message{Text: "(interrupted)"}, reasons))
+			filler := "(interrupted)"
+			if strings.HasPrefix(m.Text, fromTools) {
+				filler = "(waiting for the files)"
+			}
+			messages = append(messages, assistantMessage(chat.Message{Text: filler}, reasons))
 		}
-		messages = append(messages, sdk.UserMessage(m.Text))
+		messages = append(messages, userMessage(m.Files, m.Text))
 	}
 	return messages
 }

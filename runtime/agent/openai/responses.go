@@ -61,7 +61,7 @@ type item = responses.ResponseInputItemUnionParam
 // with its calls put in the places left for them.
 func items(m chat.Message) (list []item) {
 	if m.FromUser {
-		return []item{textItem(m.Text, responses.EasyInputMessageRoleUser)}
+		return []item{userItem(m)}
 	}
 	layout := gjson.ParseBytes(m.Private).Array()
 	if len(layout) == 0 && m.Text != "" {
@@ -84,9 +84,7 @@ func items(m chat.Message) (list []item) {
 		nextCall("")
 	}
 	for _, call := range m.Calls {
-		output := responses.ResponseInputItemParamOfFunctionCallOutput(call.Result)
-		output.OfFunctionCallOutput.CallID = sdk.String(call.ID)
-		list = append(list, output)
+		list = append(list, resultItem(call))
 	}
 	return list
 }

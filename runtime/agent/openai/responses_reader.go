@@ -2,6 +2,7 @@ package openai
 
 import (
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"slices"
@@ -148,6 +149,8 @@ func (r *eventReader) addArgs(it *outputItem, item, args gjson.Result) (err erro
 	return it.call.AddArgs(args)
 }
 
+const imageItem = "image_generation_call"
+
 func (r *eventReader) finishItem(it *outputItem, item gjson.Result) error {
 	if it.done.Exists() {
 		return nil
@@ -171,6 +174,12 @@ func (r *eventReader) finishItem(it *outputItem, item gjson.Result) error {
 			if !streamed {
 				r.say(&r.thought, source{it, int64(i)}, part.Get("text"))
 			}
+		}
+	case imageItem:
+		if data, err := base64.StdEncoding.DecodeString(item.Get("result").Str); err == nil && len(data) > 0 {
+			r.reply.File(data)
+		} else {
+			r.reportHosted("image_generation", item)
 		}
 	default:
 		if name, hosted := strings.CutSuffix(kind, "_call"); hosted {
@@ -238,6 +247,8 @@ func (r *eventReader) Private() chat.Private {
 		item := it.done
 		switch kind := item.Get("type").Str; {
 		case !item.Exists() && (it.streamed || it.call != nil):
+			return chat.Private{}
+		case kind == imageItem: // The picture goes back as a file.
 			return chat.Private{}
 		case kind == "function_call":
 			layout = append(layout, map[string]string{"type": kind, "id": item.Get("id").Str})

@@ -54,7 +54,7 @@ func exchangeOf(events []protocol.Event, private map[string]json.RawMessage) typ
 	exchange := types.Exchange{RunID: t.runID, Replaces: events[0].Data.Replaces != nil, Customs: t.customs, Outcome: t.outcome, Code: t.code}
 	for _, d := range t.messages {
 		d.Text, d.Reasoning = d.text.String(), d.reasoning.String()
-		if d.Text != "" || d.Reasoning != "" || d.Calls != nil || d.Approvals != nil || d.Private != nil || d.EndPrivate != nil || len(d.Marks) > 0 {
+		if d.Text != "" || d.Files != nil || d.Reasoning != "" || d.Calls != nil || d.Approvals != nil || d.Private != nil || d.EndPrivate != nil || len(d.Marks) > 0 {
 			exchange.Messages = append(exchange.Messages, d.Message)
 		}
 	}
@@ -103,7 +103,7 @@ func (t *transcript) drop(messageID string) {
 		if d.MessageID == messageID {
 			d.text.Reset()
 			d.reasoning.Reset()
-			d.EndPrivate = nil
+			d.EndPrivate, d.Files = nil, nil
 		}
 	}
 }
@@ -124,11 +124,23 @@ func (t *transcript) note(e *protocol.Event) {
 	}
 }
 
+// file adds a file to its call, or else to the agent's message.
+func (t *transcript) file(e *protocol.Event) {
+	if d := t.owners[e.Data.CallID]; d != nil {
+		c := &d.Calls[slices.IndexFunc(d.Calls, func(c types.Call) bool { return c.ID == e.Data.CallID })]
+		c.Files = append(c.Files, e.Data.File())
+		return
+	}
+	d := t.assistant(e)
+	d.Files = append(d.Files, e.Data.File())
+	t.note(e)
+}
+
 func (t *transcript) add(e *protocol.Event) {
 	data := &e.Data
 	switch e.Type {
 	case protocol.MessageUser:
-		d := &gathered{Message: types.Message{ID: data.MessageID, FromUser: true}}
+		d := &gathered{Message: types.Message{ID: data.MessageID, FromUser: true, Files: data.Files}}
 		d.Note = gjson.GetBytes(t.private[machine.PrivateName(e.Seq)], "note").Str
 		d.text.WriteString(data.Text)
 		t.messages, t.current = append(t.messages, d), nil
@@ -153,6 +165,8 @@ func (t *transcript) add(e *protocol.Event) {
 		t.drop(data.MessageID)
 	case protocol.Mark, protocol.Source, protocol.Custom:
 		t.note(e)
+	case protocol.FileEvent:
+		t.file(e)
 	case protocol.ToolCall:
 		d := t.assistant(e)
 		d.Calls = append(d.Calls, types.Call{ID: data.CallID, Name: data.Name, Args: data.Args, Part: data.Part, Private: t.private[machine.PrivateName(e.Seq)]})

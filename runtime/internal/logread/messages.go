@@ -68,7 +68,7 @@ func (v View) startFrom(ctx context.Context, seq int64) (int64, error) {
 }
 
 func messageBytes(m *protocol.Message) int {
-	size := len(m.Text) + len(m.Reasoning) + len(m.Metadata)
+	size := len(m.Text) + len(m.Reasoning) + len(m.Metadata) + len(m.Files)*eventBytes
 	for _, call := range m.Calls {
 		size += eventBytes + len(call.Args) + len(call.Output)
 	}
@@ -92,6 +92,8 @@ func outlineOf(events []protocol.Event) outline {
 			o.opened[data.MessageID] = e
 		case protocol.MessageCompleted, protocol.MessageRetracted:
 			o.closed[data.MessageID] = e
+		case protocol.FileEvent:
+			o.opened[fileMessageID(data.File())] = e
 		case protocol.ToolCall:
 			o.opened[data.CallID] = e
 		case protocol.ApprovalRequested:
@@ -102,6 +104,9 @@ func outlineOf(events []protocol.Event) outline {
 	}
 	return o
 }
+
+// fileMessageID names the message of files that follow no message of the agent.
+func fileMessageID(first protocol.File) string { return "file:" + cmp.Or(first.FileID, first.URL) }
 
 // begin gives the message that the first event of a message or a call begins, or false if that was taken back.
 func (o outline) begin(id, role string) (protocol.Message, bool) {
@@ -134,19 +139,28 @@ func messagesOf(events []protocol.Event) (messages []protocol.Message) {
 			messages[places[id]].Text += step.text.String()
 			messages[places[id]].Reasoning += step.reasoning.String()
 		}
-		for _, call := range step.Calls {
-			if len(messages) == 0 || messages[len(messages)-1].Role == protocol.RoleUser {
-				m, _ := o.begin(call.ID, protocol.RoleAssistant)
+		// latest gives the step's own message, or else the agent's before it, or else a new one with that id.
+		latest := func(id string) *protocol.Message {
+			if len(messages) == 0 || messages[len(messages)-1].Role != role {
+				m, _ := o.begin(id, role)
 				messages = append(messages, m)
 			}
+			return &messages[len(messages)-1]
+		}
+		for _, call := range step.Calls {
 			status := "running"
 			if o.asked[call.ID] != "" {
 				status = "waiting"
 			}
-			last := &messages[len(messages)-1]
+			last := latest(call.ID)
 			last.Calls = append(last.Calls, protocol.MessageCall{
 				CallID: call.ID, Name: call.Name, Args: call.Args, Status: cmp.Or(call.Status, status), Output: call.Output, Truncated: call.Truncated,
+				Files: call.Files,
 			})
+		}
+		if step.Files != nil {
+			last := latest(fileMessageID(step.Files[0]))
+			last.Files = append(last.Files, step.Files...)
 		}
 	}
 	return messages

@@ -67,7 +67,7 @@ func (d *Decision) logOutput(out *Output) {
 	case Note:
 		op.Data.RunID, op.Data.SubagentID = r.ID, subagent
 		op.Data.Value, _ = shallow(op.Data.Value)
-		if op.EventType == protocol.Source || op.EventType == protocol.Mark {
+		if op.EventType == protocol.Source || op.EventType == protocol.FileEvent || op.EventType == protocol.Mark {
 			op.Data.MessageID = idIn(r.Messages, out.Scope)
 		}
 		seq := d.log(op.EventType, op.Data)

@@ -49,8 +49,8 @@ func (d *Decision) endRun(eventType string, data protocol.Data) {
 	d.put(PromptName(r.ID), 0, nil)
 	d.logEnding(*r, eventType, data)
 	d.State.Run, d.State.Lease = nil, lease{}
-	if d.Record.Times[store.NeedsCompaction] == 0 {
-		d.Record.Times[store.NeedsCompaction] = d.Now + packAfterMillis
+	if at := &d.Record.Times[store.NeedsCompaction]; *at == 0 || *at > d.Now+packAfterMillis {
+		*at = d.Now + packAfterMillis
 	}
 }
 
@@ -112,6 +112,11 @@ func (d *Decision) closeMeter() {
 func (d *Decision) closeCall(id string, result CallResult) {
 	r := d.State.Run
 	i := r.callIndex(id)
+	for _, file := range result.Files {
+		data := file.Data()
+		data.RunID, data.CallID, data.SubagentID = r.ID, id, r.Calls[i].Subagent
+		d.log(protocol.FileEvent, data)
+	}
 	seq := d.log(protocol.ToolResult, protocol.Data{
 		CallID: id, SubagentID: r.Calls[i].Subagent,
 		Status: result.Status, Output: result.Output, Truncated: result.Truncated, Part: result.Part,

@@ -76,11 +76,12 @@ func Decide(d *Decision, inputs []*Input) {
 		d.State.Unlisted = d.State.Unlisted && !d.listed
 		d.Record.State = protocol.AppendJSON(nil, d.State)
 		d.Record.Times[store.Due] = d.State.due()
+		d.Record.Times[store.NeedsCompaction] = d.State.WithUploadsDue(d.Record.Times[store.NeedsCompaction])
 		moved := d.listed || status != d.State.Status() || !before.Exists()
 		if moved {
 			d.Record.Updated = d.Record.Time
 		}
-		if moved || !d.State.sameRow(was) {
+		if moved || !d.State.sameRow(was) || (d.State.FileBytes > 0) != (was.FileBytes > 0) {
 			d.Write, d.Labels = store.WriteAll, d.State.Labels()
 		}
 	}
@@ -136,6 +137,7 @@ func (d *Decision) log(eventType string, data protocol.Data) int64 {
 	seq, time := d.number()
 	event := protocol.Event{SessionID: d.Key.ID, Seq: seq, Time: time, Type: eventType, Data: data}
 	d.Events = append(protocol.AppendJSON(d.Events, &event), '\n')
+	d.keepFiles(data.FileIDs(), seq)
 	return seq
 }
 

@@ -24,6 +24,9 @@ func digestOf(c protocol.PromptCommand) []byte {
 	if len(c.Tools) > 0 {
 		digest.Write(protocol.AppendJSON([]byte("\xfftools"), c.Tools))
 	}
+	if len(c.Files) > 0 {
+		digest.Write(protocol.AppendJSON([]byte("\xfffiles"), c.Files))
+	}
 	return digest.Sum(nil)
 }
 

@@ -23,6 +23,7 @@ func RunName(runID string) string { return "run/" + runID }
 type PromptEntry struct {
 	Text     string          `json:"text"`
 	Context  json.RawMessage `json:"context,omitempty"`
+	Files    []protocol.File `json:"files,omitempty"`
 	Trace    string          `json:"trace,omitempty"`
 	Claims   json.RawMessage `json:"claims,omitempty"`
 	Metadata json.RawMessage `json:"metadata,omitempty"`

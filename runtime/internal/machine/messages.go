@@ -48,6 +48,11 @@ func (w *writeIn) apply(d *Decision) protocol.Answer {
 		d.get(RunName(w.runID(i)), &known[i])
 	}
 	used := slices.IndexFunc(known, func(e RunEntry) bool { return e.Digest != nil })
+	var missing *protocol.Error
+	for _, m := range w.Messages {
+		_, err := d.describeFiles(m.Files)
+		missing = cmp.Or(missing, err)
+	}
 	switch {
 	case len(d.Missing) > 0:
 		return protocol.Answer{}
@@ -55,13 +60,16 @@ func (w *writeIn) apply(d *Decision) protocol.Answer {
 		return promptAck(w.RunID, known[used].Seq, true)
 	case used >= 0:
 		return refuse(protocol.Conflict, "runId %s was used with other messages; choose a new runId", w.runID(used))
+	case missing != nil:
+		return protocol.Refusal(missing)
 	case d.State.Status() != "idle" && w.IfBusy != protocol.Interrupt:
 		return refuse(protocol.Busy, "another run is active; wait for its end, or set ifBusy to interrupt")
 	}
 	d.create()
 	d.listed = true
 	if d.Record.Next == 0 && !d.State.Renamed {
-		d.State.Title = TitleOf(w.Messages[0].Text)
+		files, _ := d.describeFiles(w.Messages[0].Files)
+		d.State.Title = TitleOfMessage(w.Messages[0].Text, files)
 	}
 	if d.State.Run != nil {
 		d.endRun(protocol.RunCancelled, protocol.Data{})
@@ -79,8 +87,9 @@ func (w *writeIn) apply(d *Decision) protocol.Answer {
 
 func (d *Decision) logMessage(m protocol.NewMessage) {
 	data := protocol.Data{RunID: d.State.Run.ID, MessageID: d.nextID("m"), By: m.By}
+	files, _ := d.describeFiles(m.Files) // apply has found each
 	if m.Role == protocol.RoleUser {
-		data.Text, data.Metadata = m.Text, m.Metadata
+		data.Text, data.Files, data.Metadata = m.Text, files, m.Metadata
 		d.log(protocol.MessageUser, data)
 		return
 	}
@@ -92,6 +101,11 @@ func (d *Decision) logMessage(m protocol.NewMessage) {
 		}
 		d.logDelta(protocol.MessageDelta, data.MessageID, "", []byte(rest[:n]))
 		rest = rest[n:]
+	}
+	for _, file := range files {
+		event := file.Data()
+		event.RunID, event.MessageID = data.RunID, data.MessageID
+		d.log(protocol.FileEvent, event)
 	}
 	d.log(protocol.MessageCompleted, protocol.Data{MessageID: data.MessageID, Status: protocol.Completed, Metadata: m.Metadata})
 }

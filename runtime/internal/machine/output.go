@@ -71,6 +71,7 @@ type (
 		Status        string
 		Output        json.RawMessage
 		Truncated     bool
+		Files         []protocol.File
 		Private, Part json.RawMessage
 	}
 	// EndStep ends the step, with all that it asked for.

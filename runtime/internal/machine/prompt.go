@@ -26,6 +26,9 @@ func Prompt(c protocol.PromptCommand, from Sender, hook types.HookAnswer) Action
 	p := &prompt{PromptCommand: c, Sender: from, Hook: hook, digest: digestOf(c)}
 	p.Text = cmp.Or(hook.Text, c.Text)
 	p.bytes = EscapedLen(p.Text) + len(p.Metadata) + len(p.Context) + len(p.Claims) + hookBytes(hook)
+	for _, file := range p.Files {
+		p.bytes += len(file.URL) + protocol.FileNameBytes
+	}
 	for _, tool := range p.Tools {
 		p.bytes += len(tool.Name) + EscapedLen(tool.Description) + len(tool.Schema)
 	}
@@ -44,6 +47,10 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	agent, setup, unknown := p.assignment(d)
 	if unknown != nil {
 		return protocol.Refusal(unknown)
+	}
+	files, missing := d.describeFiles(p.Files)
+	if missing != nil {
+		return protocol.Refusal(missing)
 	}
 	d.startNext()
 	busy := st.Run != nil || len(st.Queue) > 0
@@ -74,7 +81,7 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	d.create()
 	d.listed = true
 	if d.Record.Next == 0 && !st.Renamed {
-		st.Title = TitleOf(p.Text)
+		st.Title = TitleOfMessage(p.Text, files)
 	}
 	if interrupts && st.Run != nil {
 		d.endRun(protocol.RunCancelled, protocol.Data{})
@@ -85,12 +92,12 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	}
 	entry := RunEntry{Seq: q.Seq, Digest: p.digest}
 	stored := PromptEntry{
-		Text: p.Text, Context: p.Context, Trace: p.Trace, Claims: p.Claims, Metadata: p.Metadata,
+		Text: p.Text, Files: files, Context: p.Context, Trace: p.Trace, Claims: p.Claims, Metadata: p.Metadata,
 		Briefing: Briefing{System: p.Hook.System, Note: p.Hook.Note}, Tools: p.Hook.Tools, ClientTools: p.Tools,
 	}
 	d.put(PromptName(q.RunID), q.Seq, stored)
 	if waits {
-		d.put(RunName(q.RunID), d.log(protocol.RunQueued, protocol.Data{RunID: q.RunID, Text: p.Text, Metadata: p.Metadata}), entry)
+		d.put(RunName(q.RunID), d.log(protocol.RunQueued, protocol.Data{RunID: q.RunID, Text: p.Text, Files: files, Metadata: p.Metadata}), entry)
 		at := len(st.Queue)
 		if interrupts {
 			at = 0
@@ -134,6 +141,7 @@ func (d *Decision) beginRun(r *Run, entry RunEntry, replaces *int64) {
 // logPrompt logs a user's message, with the hook's briefing as its private entry.
 func (d *Decision) logPrompt(p PromptEntry, data protocol.Data) {
 	data.MessageID, data.Text, data.Metadata = d.nextID("m"), p.Text, p.Metadata
+	data.Files = p.Files
 	seq := d.log(protocol.MessageUser, data)
 	if p.Briefing != (Briefing{}) {
 		d.put(PrivateName(seq), seq, p.Briefing)

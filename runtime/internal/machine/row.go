@@ -61,10 +61,14 @@ const Failed = "failed"
 
 // Labels gives those by which the filters find the session. It is never nil.
 func (st *State) Labels() []store.Label {
-	if st.Unlisted {
-		return []store.Label{}
+	labels := []store.Label{}
+	if st.FileBytes > 0 {
+		labels = append(labels, FilesLabel())
 	}
-	labels := []store.Label{StatusLabel(""), StatusLabel(st.Status())}
+	if st.Unlisted {
+		return labels
+	}
+	labels = append(labels, StatusLabel(""), StatusLabel(st.Status()))
 	if st.LastRun.Outcome == Failed {
 		labels = append(labels, StatusLabel(Failed))
 	}
@@ -83,6 +87,9 @@ func StatusLabel(status string) store.Label { return labelOf("status " + status)
 func MetadataLabel(key, value string) store.Label {
 	return labelOf(fmt.Sprintf("metadata %d %s%s", len(key), key, value))
 }
+
+// FilesLabel is that of the sessions that hold files, listed or not.
+func FilesLabel() store.Label { return labelOf("files") }
 
 func labelOf(name string) store.Label {
 	sum := sha256.Sum256([]byte(name))

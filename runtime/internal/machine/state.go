@@ -26,6 +26,9 @@ type State struct {
 	// Origin is set on a fork. Its ids are those of its original, so new ones count on from IDBase plus their seq.
 	Origin Origin `json:"origin,omitzero"`
 	IDBase int64  `json:"idBase,omitempty"`
+	// FileBytes is the size of the session's files, with those of Uploads.
+	FileBytes int64    `json:"fileBytes,omitempty"`
+	Uploads   []Upload `json:"uploads,omitempty"`
 	// Floor is the first seq that is kept, and FloorTime the time of the one before it.
 	Floor     int64 `json:"floor,omitempty"`
 	FloorTime int64 `json:"floorTime,omitempty"`
@@ -171,7 +174,7 @@ func DecodeState(record *store.Record) (*State, error) {
 
 func (st *State) clone() *State {
 	next := *st
-	next.Queue = slices.Clone(st.Queue)
+	next.Queue, next.Uploads = slices.Clone(st.Queue), slices.Clone(st.Uploads)
 	if st.Run != nil {
 		r := *st.Run
 		r.Messages, r.Subagents = slices.Clone(r.Messages), slices.Clone(r.Subagents)

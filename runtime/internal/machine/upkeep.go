@@ -65,6 +65,8 @@ type Trim struct {
 	NewFloor, FloorTime int64
 	// OldTitle is that of the first prompt that is kept now, and NewTitle that of the first that will be.
 	OldTitle, NewTitle string
+	// Files holds the ids of those that no event from NewFloor on named.
+	Files []string
 	// Rest replaces the block that the floor falls in, if there is one.
 	Rest store.Block
 	// Oldest is the session's next time in the index, unless more runs have expired already.
@@ -80,6 +82,7 @@ func (t *Trim) apply(d *Decision) protocol.Answer {
 	if st := d.State; t.NewFloor > st.Floor {
 		st.Floor, st.FloorTime, st.Packed = t.NewFloor, t.FloorTime, max(st.Packed, t.NewFloor)
 		d.Write, d.Trim = store.WriteAll, t.NewFloor
+		d.trimFiles(t.Files)
 		// Format 1 has no Renamed. There, a title that differs from the prompt's is a user's.
 		if !st.Renamed && st.Title == t.OldTitle {
 			st.Title = t.NewTitle

@@ -23,7 +23,7 @@ const (
 )
 
 // Compact takes the first sessions whose time in the index has come, by the store's clock plus
-// offset. It packs the next stretch of each one's log, or of as many as one read should hold.
+// offset. It drops the uploads whose time is over. It packs the next stretch of each one's log, or of as many as one read should hold.
 func (h *Housekeeper) Compact(ctx context.Context, offset int64) {
 	defer h.flush(ctx)
 	var taken []logread.Snapshot
@@ -36,6 +36,9 @@ func (h *Housekeeper) Compact(ctx context.Context, offset int64) {
 		}
 		if events >= packReadEvents {
 			break
+		}
+		if len(s.State.Uploads) > 0 {
+			h.add(ctx, s.Key, machine.DropUploads{}, removalBytes)
 		}
 		from := max(s.State.Packed, s.State.Floor)
 		if _, shared := h.opts.Store.(store.SharedStore); shared && s.State.Run != nil {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/files"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
@@ -70,6 +71,14 @@ func (h *Housekeeper) planTrim(ctx context.Context, s logread.Snapshot, cutoff i
 	if t.NewTitle, err = titleAt(ctx, s, t.NewFloor); err != nil {
 		return nil, err
 	}
+	for f, err := range files.All(ctx, s.View) {
+		if err != nil {
+			return nil, err
+		}
+		if f.Seq != nil && *f.Seq < t.NewFloor {
+			t.Files = append(t.Files, f.FileID)
+		}
+	}
 	return t, h.cutBlock(ctx, s, t)
 }
 
@@ -82,7 +91,7 @@ func titleAt(ctx context.Context, s logread.Snapshot, seq int64) (string, error)
 	if err == nil && event.Type == protocol.MessageStarted { // written in, with no prompt
 		event, err = s.Event(ctx, seq+2)
 	}
-	return machine.TitleOf(event.Data.Text), err
+	return machine.TitleOfMessage(event.Data.Text, event.Data.Files), err
 }
 
 // cutBlock reads the block that the new floor may fall in, and keeps only its later part.

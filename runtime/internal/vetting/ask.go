@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/files"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
@@ -48,6 +49,10 @@ func (l *Lines) vet(key store.Key, w *waiter) (machine.Action, protocol.Answer) 
 		Agent: agent, Text: p.Text, Context: bytes.Clone(p.Context), Metadata: bytes.Clone(p.Metadata), SessionMetadata: map[string]string{},
 	}
 	maps.Copy(request.SessionMetadata, state.Metadata)
+	var missing *protocol.Error
+	if request.Files, missing = l.describeFiles(ctx, key, p.Files); missing != nil {
+		return nil, protocol.Refusal(missing)
+	}
 	accepted, err := l.ask(ctx, request)
 	if refusal, ok := errors.AsType[*types.Refusal](err); ok && refusal != nil {
 		// Another instance may have stored this prompt meanwhile, and so have used up the quota.
@@ -78,6 +83,28 @@ func (l *Lines) lookUp(ctx context.Context, key store.Key, p protocol.PromptComm
 		return nil, new(protocol.Refusal(err))
 	}
 	return state, answer
+}
+
+// describeFiles gives a prompt's files as its event would have them.
+func (l *Lines) describeFiles(ctx context.Context, key store.Key, named []protocol.File) (described []protocol.File, err *protocol.Error) {
+	if len(named) == 0 {
+		return []protocol.File{}, nil
+	}
+	err = l.Read(ctx, key, func(view logread.View, _ int) error {
+		described = slices.Clone(named)
+		for i, file := range named {
+			if file.URL != "" {
+				continue
+			}
+			entry, err := files.Find(ctx, view, file.FileID)
+			if entry == nil {
+				return cmp.Or[error](err, machine.NoFile(file.FileID))
+			}
+			described[i] = entry.File
+		}
+		return nil
+	})
+	return described, err
 }
 
 // ask calls the hook, and does not wait for one that outlasts ctx.

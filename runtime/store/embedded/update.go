@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -188,6 +190,9 @@ func (w *writer) apply(c *store.Change, was *place) error {
 			w.set(key, w.head, e.Value)
 		}
 	}
+	if c.Trim == 0 && slices.ContainsFunc(c.Entries, func(e store.Entry) bool { return e.Value == nil && strings.HasPrefix(e.Name, store.BulkPrefix) }) {
+		w.markForSweep(c.Key, log)
+	}
 	return nil
 }
 
@@ -223,7 +228,7 @@ func (w *writer) setRecord(key store.Key, r *store.Record, was *place) {
 
 func (w *writer) trim(log store.LogID, below int64) error {
 	_ = w.batch.DeleteRange(logKey(nil, log, tagBlock), blockKey(nil, log, below), nil)
-	return w.view.walk(logKey(nil, log, tagEntry), logKey(nil, log, tagEntry+1), false, func(key, stored []byte) (bool, error) {
+	return w.view.walk(logKey(nil, log, tagEntry), entryKey(nil, log, store.BulkPrefix), false, func(key, stored []byte) (bool, error) {
 		seq, _, err := decodeEntry(stored)
 		if seq < below {
 			_ = w.batch.Delete(key, nil)

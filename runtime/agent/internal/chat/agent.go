@@ -25,6 +25,8 @@ type Dialect interface {
 	Reader(reply *Reply) Reader
 	// CheckTool says why the API cannot take a tool after that many others, or gives nil.
 	CheckTool(tool runtime.Tool, others int) error
+	// FileBytes bounds the files of one request together.
+	FileBytes() int64
 }
 
 // Request is what a model is asked. Its tools have passed [history.Schema] and CheckTool.

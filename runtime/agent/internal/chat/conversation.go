@@ -22,6 +22,8 @@ type Message struct {
 	FromUser        bool
 	Text, Reasoning string
 	Calls           []Call
+	// Files come before a user's Text, which may then be empty.
+	Files []history.File
 	// Private is the Data of [Reader.Private], if this model wrote the message and would still accept that.
 	Private        json.RawMessage
 	ReasoningField bool
@@ -33,6 +35,7 @@ type Call struct {
 	Args, Extra json.RawMessage
 	Result      string
 	Failed      bool
+	Files       []history.File
 }
 
 // replies gives a run's messages with one for each reply of the model that it should hear of
@@ -44,6 +47,7 @@ func replies(messages []runtime.Message) (whole []runtime.Message) {
 		m.Calls = slices.DeleteFunc(slices.Clone(m.Calls), func(c runtime.Call) bool { return decode[keptCall](c.Private).Hosted })
 		hosted := len(m.Calls) < calls
 		if last := len(whole) - 1; goesOn && !m.FromUser {
+			m.Files = slices.Concat(whole[last].Files, m.Files)
 			m.Text, m.Reasoning, whole = whole[last].Text+m.Text, whole[last].Reasoning+m.Reasoning, whole[:last]
 		}
 		goesOn = hosted && len(m.Calls) == 0 && m.Private == nil
@@ -56,7 +60,8 @@ func replies(messages []runtime.Message) (whole []runtime.Message) {
 }
 
 // conversation spells the window, and gives a digest of all that comes before the reply.
-func (s *step) conversation() (messages []Message, prefix []byte) {
+// Its files are filled in when files is read.
+func (s *step) conversation(files *history.Attachments) (messages []Message, prefix []byte) {
 	digest := sha256.New()
 	write(digest, s.system, string(s.endpoint.Params))
 	for _, tool := range s.tools {
@@ -65,15 +70,18 @@ func (s *step) conversation() (messages []Message, prefix []byte) {
 	add := func(m Message) {
 		messages = append(messages, m)
 		write(digest, m.Text, string(m.Private))
+		writeFiles(digest, m.Files)
 		for _, call := range m.Calls {
 			write(digest, call.ID, call.Result)
+			writeFiles(digest, call.Files)
 		}
 	}
 	var prompts []string
+	var attached []protocol.File
 	flush := func() {
-		if len(prompts) > 0 {
-			add(Message{FromUser: true, Text: strings.Join(prompts, "\n\n")})
-			prompts = nil
+		if len(prompts)+len(attached) > 0 {
+			add(Message{FromUser: true, Text: strings.Join(prompts, "\n\n"), Files: files.List(attached)})
+			prompts, attached = nil, nil
 		}
 	}
 	usedIDs := map[string]bool{}
@@ -85,6 +93,7 @@ func (s *step) conversation() (messages []Message, prefix []byte) {
 			prompts = append(prompts, m.Note)
 		}
 		switch {
+		case m.FromUser && m.Text == "" && m.Files != nil:
 		case m.FromUser && m.Text == "":
 			prompts = append(prompts, "(empty message)")
 		case m.FromUser:
@@ -98,13 +107,25 @@ func (s *step) conversation() (messages []Message, prefix []byte) {
 				message.Private = kept.Private
 			}
 			for _, call := range m.Calls {
-				message.Calls = append(message.Calls, settledCall(call, own, usedIDs))
+				settled := settledCall(call, own, usedIDs)
+				settled.Files = files.List(call.Files)
+				message.Calls = append(message.Calls, settled)
 			}
 			add(message)
+		}
+		if attached = append(attached, m.Files...); m.Files != nil && !m.FromUser {
+			// No API takes a file in the model's own turn.
+			prompts = append(prompts, fmt.Sprintf("[You made %d of these files, in your last answer.]", len(m.Files)))
 		}
 	}
 	flush()
 	return messages, digest.Sum(nil)
+}
+
+func writeFiles(digest io.Writer, files []history.File) {
+	for _, f := range files {
+		write(digest, history.FileKey(f.File))
+	}
 }
 
 // write adds texts to a digest, each after its length, so that no two lists give the same bytes.

@@ -122,6 +122,12 @@ func (r *Reply) Hosted(name, args string) (done func(result string, err error)) 
 	return func(result string, err error) { r.turn.ReportResult(ref, json.RawMessage(result), err) }
 }
 
+// File logs a file that the model made.
+func (r *Reply) File(data []byte) {
+	r.spoke = true
+	r.turn.File(runtime.Attachment{Data: data})
+}
+
 // check fails for a reply that ended in a way that is not known to be good.
 func (r *Reply) check() error {
 	if r.Finish == FinishStop || r.Finish == FinishLength || r.Finish == FinishFiltered {

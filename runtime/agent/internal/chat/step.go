@@ -37,6 +37,9 @@ type step struct {
 	// first is the window that was refused, if one was, and fallbacks those yet to be tried.
 	first     *history.Window
 	fallbacks []history.Window
+	// unshrunk is the first window that was too long, if one was, and unshrunkBudget the budget that was remembered then.
+	unshrunk       *history.Window
+	unshrunkBudget int
 }
 
 // load reads as much history as can be sent, under the newest memory that this model left in it.
@@ -88,12 +91,21 @@ func (s *step) attempt(ctx context.Context) error {
 func (s *step) ask(ctx context.Context) (*Reply, error) {
 	request := Request{System: s.system, Tools: s.tools}
 	reply := &Reply{turn: s.turn}
-	request.Messages, reply.prefix = s.conversation()
+	var files history.Attachments
+	request.Messages, reply.prefix = s.conversation(&files)
+	hold, err := files.Read(ctx, s.turn, history.Takes{Bytes: s.dialect.FileBytes()})
+	if err != nil {
+		return nil, err
+	}
+	defer hold.Release()
 	reader, asked := s.dialect.Reader(reply), len(request.Messages)
 	for range maxPauses {
 		reply.Finish, reply.Usage, reply.Counted = "", protocol.Usage{Model: s.endpoint.Model}, false
 		s.turn.StartUsage(s.endpoint.Model, int64(s.overhead+s.window.Runs.Tokens()))
-		send := func(ctx context.Context) (*http.Response, error) { return s.dialect.Send(ctx, request) }
+		send := func(ctx context.Context) (*http.Response, error) {
+			defer hold.Release()
+			return s.dialect.Send(ctx, request)
+		}
 		err := s.endpoint.Stream(ctx, send, s.turn.Pace, reader.Read)
 		// A refusal costs nothing. In each other case without a count, the runtime estimates.
 		fault, _ := errors.AsType[*upstream.Fault](err)
@@ -119,6 +131,9 @@ func (s *step) ask(ctx context.Context) (*Reply, error) {
 func texts(messages []Message) (all []string) {
 	for _, m := range messages {
 		all = append(all, m.Text)
+		for _, file := range m.Files {
+			all = append(all, file.Text)
+		}
 		for _, call := range m.Calls {
 			all = append(all, string(call.Args), call.Result)
 		}
@@ -151,21 +166,41 @@ func (s *step) adapt(fault *upstream.Fault) bool {
 	case fault.Retryable && (s.attempts < s.endpoint.Attempts || !s.stuck && fault.Code != upstream.CodeTooLong):
 		return false
 	case fault.Code == upstream.CodeTooLong:
-		size := s.window.Runs.Tokens()
-		s.window.Budget = size * 2 / 3
-		s.window, s.memory.Budget = s.window.Fit(), s.window.Budget
-		return s.window.Runs.Tokens() < size
+		return s.shrink()
 	}
 	return s.fallBack()
+}
+
+// shrink sends less history. If that is not possible, a file is what is too long, so it starts again with fewer of those.
+func (s *step) shrink() bool {
+	if s.unshrunk == nil {
+		s.unshrunk, s.unshrunkBudget = new(s.window), s.memory.Budget
+	}
+	size := s.window.Runs.Tokens()
+	s.window.Budget = size * 2 / 3
+	s.window, s.memory.Budget = s.window.Fit(), s.window.Budget
+	if s.window.Runs.Tokens() < size {
+		return true
+	}
+	without := s.unshrunk.WithoutFiles()
+	if without != nil {
+		s.window, s.memory.Budget, s.unshrunk = without[0], s.unshrunkBudget, nil
+	}
+	return without != nil
 }
 
 // fallBack moves on to the next window that the provider may accept, and reports whether there is one.
 func (s *step) fallBack() bool {
 	if s.first == nil {
 		// Signatures that are no longer honoured are left out from the first fallback on.
-		messages, _ := s.conversation()
+		messages, _ := s.conversation(new(history.Attachments))
 		signed := slices.ContainsFunc(messages, func(m Message) bool { return m.Private != nil })
 		s.first, s.fallbacks = new(s.window), s.window.Fallbacks(signed)
+		if without := s.window.WithoutFiles(); without != nil {
+			// Files are tried first, since that costs no history. The last try is for a refusal with both causes.
+			both := without[len(without)-1].Fallbacks(signed)
+			s.fallbacks = slices.Concat(without, s.fallbacks, both[max(len(both)-1, 0):])
+		}
 		s.memory.Epoch++
 	}
 	if len(s.fallbacks) == 0 {

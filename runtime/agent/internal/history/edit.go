@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 )
@@ -15,7 +16,7 @@ import (
 type Cut struct {
 	// From is the id of the oldest run that is sent, or "" for all.
 	From string `json:"from,omitempty"`
-	// Edits holds the messages that are not sent as they are, by their ids.
+	// Edits holds the messages that are not sent as they are, by their ids, and the files that are left out, by their [FileKey].
 	Edits map[string]Edit `json:"edits,omitempty"`
 }
 
@@ -53,12 +54,15 @@ func (c Cut) with(edits map[string]Edit) Cut {
 // are never cut: an answer to half a question would be a wrong one.
 func edited(messages []runtime.Message, edits map[string]Edit, current bool) (kept []runtime.Message) {
 	for _, m := range messages {
+		m = withoutFiles(m, func(f protocol.File) bool { return edits[FileKey(f)] == Omit })
 		switch edit := edits[m.ID]; {
 		case edit == Omit:
 			continue
 		case edit == Withhold:
 			m.Calls = withOutputs(m.Calls, func(string) string { return withheld })
+			m = withoutFiles(m, func(protocol.File) bool { return true })
 		case edit > 0 && (!current || !m.FromUser):
+			m = withoutFiles(m, func(f protocol.File) bool { return fileSize(f) > int(edit)+len(cutMark) })
 			cut := func(text string) string { return cutMiddle(text, int(edit)) }
 			if text, reasoning := cut(m.Text), cut(m.Reasoning); text != m.Text || reasoning != m.Reasoning {
 				m.Text, m.Reasoning, m.Private = text, reasoning, nil // which would hold them whole

@@ -64,6 +64,9 @@ func tokensUpTo(messages []runtime.Message, limit int) (sum int) {
 	limit += len(cutMark)
 	for _, message := range messages {
 		size := min(len(message.Text), limit) + min(len(message.Note), limit)
+		for _, file := range filesOf(message) {
+			size += min(fileSize(file), limit)
+		}
 		if len(message.Calls) > 0 {
 			size += min(len(message.Reasoning), limit)
 		}

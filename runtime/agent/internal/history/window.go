@@ -27,7 +27,7 @@ func Load(newestFirst iter.Seq2[runtime.Exchange, error], budget int) (Runs, err
 		if err != nil {
 			return nil, err
 		}
-		if !w.Add(run) {
+		if !w.Add(withoutSuspectFiles(run)) {
 			break
 		}
 	}
@@ -47,6 +47,11 @@ func (w *Window) Add(run runtime.Exchange) (more bool) {
 	for _, m := range run.Messages {
 		if edit, ok := w.Remembered.Edits[m.ID]; ok {
 			w.Cut.Edits[m.ID] = edit
+		}
+		for _, file := range filesOf(m) {
+			if edit, ok := w.Remembered.Edits[FileKey(file)]; ok {
+				w.Cut.Edits[FileKey(file)] = edit
+			}
 		}
 	}
 	run.Messages = edited(run.Messages, w.Cut.Edits, current)

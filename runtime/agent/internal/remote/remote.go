@@ -18,9 +18,14 @@ import (
 	"github.com/tidwall/gjson"
 )
 
+// fileBytes bounds the files of one request together: as much as any model API takes.
+const fileBytes = 32 << 20
+
 // Request is one attempt's body, and the reader of its reply.
 type Request struct {
 	Body any
+	// Files holds the places of files in the body, which are filled in before it is sent.
+	Files *history.Attachments
 	// Runs is the conversation that it holds.
 	Runs history.Runs
 	// InputTokens goes into the estimate that is logged unless the reader gives a usage.
@@ -44,7 +49,12 @@ func Step(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, prepare
 		if err != nil {
 			return err
 		}
-		a := &attempt{endpoint: e, turn: turn, ticket: begun.Ticket, body: upstream.Marshal(request.Body), inputTokens: request.InputTokens, handle: request.Read}
+		hold, err := request.Files.Read(ctx, turn, history.Takes{Bytes: fileBytes, AnyType: true})
+		if err != nil {
+			return err
+		}
+		defer hold.Release()
+		a := &attempt{endpoint: e, turn: turn, hold: hold, ticket: begun.Ticket, body: upstream.Marshal(request.Body), inputTokens: request.InputTokens, handle: request.Read}
 		err = e.Stream(ctx, a.post, turn.Pace, a.read)
 		if request.End != nil {
 			err = request.End(err)
@@ -58,9 +68,11 @@ func Step(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, prepare
 }
 
 type attempt struct {
-	endpoint    *upstream.Endpoint
-	turn        *runtime.Turn
-	ticket      string
+	endpoint *upstream.Endpoint
+	turn     *runtime.Turn
+	ticket   string
+	// hold counts the files of the body until it has been sent.
+	hold        *runtime.Hold
 	body        json.RawMessage
 	inputTokens int64
 	handle      func(gjson.Result) (upstream.StreamState, error)
@@ -83,6 +95,7 @@ func (a *attempt) post(ctx context.Context) (*http.Response, error) {
 		req.Header.Set("Authorization", "Bearer "+a.endpoint.Key)
 	}
 	res, err := a.endpoint.Do(req)
+	a.hold.Release()
 	a.answered = err == nil
 	return res, err
 }

@@ -1,0 +1,89 @@
+package files
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"iter"
+
+	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+)
+
+// entriesPerRead bounds one read of file entries.
+const entriesPerRead = 256
+
+// Find gives the entry of a file, or nil if the log has none of that id.
+func Find(ctx context.Context, v logread.View, fileID string) (*machine.FileEntry, error) {
+	value, err := v.Entry(ctx, machine.FileName(fileID))
+	if value == nil {
+		return nil, err
+	}
+	return decode(machine.FileName(fileID), value)
+}
+
+func decode(name string, value []byte) (*machine.FileEntry, error) {
+	var f machine.FileEntry
+	if err := json.Unmarshal(value, &f); err != nil {
+		return nil, fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, name, err)
+	}
+	return &f, nil
+}
+
+// All gives the whole files of a log, in the order of their ids.
+func All(ctx context.Context, v logread.View) iter.Seq2[*machine.FileEntry, error] {
+	return func(yield func(*machine.FileEntry, error) bool) {
+		for from := machine.FileName(""); ; {
+			page, err := v.Entries(ctx, store.EntryRange{From: from, To: machine.FileName("\x7f"), Limit: entriesPerRead})
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, entry := range page {
+				if f, err := decode(entry.Name, entry.Value); !yield(f, err) || err != nil {
+					return
+				}
+				from = entry.Name + " "
+			}
+			if len(page) < entriesPerRead {
+				return
+			}
+		}
+	}
+}
+
+// Pieces gives a file's bytes. The last piece comes only if all agree with the digest.
+// A file that is removed meanwhile gives [logread.ErrGone].
+func Pieces(ctx context.Context, v logread.View, f *machine.FileEntry) iter.Seq2[[]byte, error] {
+	return func(yield func([]byte, error) bool) {
+		digest := sha256.New()
+		for n := range f.Pieces() {
+			piece, err := v.Entry(ctx, machine.Piece(f.Upload, n, nil).Name)
+			digest.Write(piece)
+			if err == nil && (piece == nil || n == f.Pieces()-1 && !bytes.Equal(digest.Sum(nil), f.Digest)) {
+				err = explain(ctx, v, f)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if !yield(piece, nil) {
+				return
+			}
+		}
+	}
+}
+
+// explain tells why a file's pieces are not those that were stored.
+func explain(ctx context.Context, v logread.View, f *machine.FileEntry) error {
+	switch now, err := Find(ctx, v, f.FileID); {
+	case err != nil:
+		return err
+	case now == nil || now.Upload != f.Upload:
+		return logread.ErrGone
+	}
+	return fmt.Errorf("%w: file %s", store.ErrDamaged, f.FileID)
+}
