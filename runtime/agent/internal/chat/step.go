@@ -115,7 +115,7 @@ func (s *step) ask(ctx context.Context) (*Reply, error) {
 		if fault != nil {
 			fault.Suspect = fault.Suspect && !reply.spoke && !s.blamesSettings(fault)
 			fault.Detail = upstream.WithoutQuotes(fault.Detail, texts(request.Messages))
-			fault.Hide(append(s.window.Runs.Notes(), s.turn.System))
+			s.endpoint.Hide(fault, append(s.window.Runs.Notes(), s.turn.System))
 		}
 		if err != nil {
 			return nil, err

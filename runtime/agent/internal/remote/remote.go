@@ -61,7 +61,7 @@ func Step(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, prepare
 		}
 		if fault, ok := errors.AsType[*upstream.Fault](err); ok {
 			a.judge(fault)
-			fault.Hide(append(request.Runs.Notes(), turn.System))
+			e.Hide(fault, append(request.Runs.Notes(), turn.System))
 		}
 		return err
 	})

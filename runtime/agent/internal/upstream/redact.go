@@ -60,11 +60,11 @@ func Redact(message string, secrets []string) string {
 
 const quoted = "[…]"
 
-var longWord = regexp.MustCompile(`[\pL\pN]{6,}`)
+var longWord, shortWord = regexp.MustCompile(`[\pL\pN]{6,}`), regexp.MustCompile(`[\pL\pN]{4,}`)
 
-// withoutWords takes each long word of a prompt out of a message, wherever it stands there.
-func withoutWords(message, prompt string) string {
-	return longWord.ReplaceAllStringFunc(message, func(word string) string {
+// withoutWords takes each such word of a prompt out of a message, wherever it stands there.
+func withoutWords(message, prompt string, words *regexp.Regexp) string {
+	return words.ReplaceAllStringFunc(message, func(word string) string {
 		if strings.Contains(prompt, word) {
 			return quoted
 		}
@@ -73,25 +73,22 @@ func withoutWords(message, prompt string) string {
 }
 
 // Hide takes texts that neither users nor the log may see out of what the upstream said, which may quote them.
-func (f *Fault) Hide(private []string) {
-	for _, text := range private {
-		if strings.TrimSpace(text) == "" {
-			continue
-		}
-		scrub := func(said string) string {
+func (e *Endpoint) Hide(f *Fault, private []string) {
+	all := strings.TrimSpace(strings.Join(private, "\n"))
+	if all == "" {
+		return
+	}
+	unquoted := func(said string) string {
+		for _, text := range private {
 			if len(text) >= secretChars {
 				said = strings.ReplaceAll(said, text, quoted)
 			}
-			return WithoutQuotes(said, []string{text})
 		}
-		// Single words are left in a message that may be ours, or one that an agent wrote for users.
-		if cause, said, found := strings.Cut(f.Message, saidMark); found {
-			f.Message = cause + saidMark + withoutWords(scrub(said), text)
-		} else {
-			f.Message = scrub(f.Message)
-		}
-		f.Detail, f.Reason = withoutWords(scrub(f.Detail), text), scrub(f.Reason)
+		return WithoutQuotes(Redact(said, e.secrets), private) // A key that has lost a word would no longer be found.
 	}
+	// What is left of the message is ours, or one that an agent wrote for users.
+	cause, _, _ := strings.Cut(f.Message, saidMark)
+	f.Message, f.Detail, f.Reason = unquoted(cause), withoutWords(unquoted(f.Error()), all, shortWord), unquoted(f.Reason)
 }
 
 // saidMark stands before the upstream's own words in a message for users.

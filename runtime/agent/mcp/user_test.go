@@ -1,0 +1,148 @@
+//go:build unix
+
+package mcp_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/mcp"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// userServer binds each session to the user who opened it, and checks each request's headers against that.
+type userServer struct {
+	runtime.NamedAgent
+	requests, opened atomic.Int32
+	// sessions holds the user of each open session.
+	sessions sync.Map
+}
+
+func startUserServer(t *testing.T, opts mcp.Options) *userServer {
+	s := &userServer{}
+	handler := sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {
+		user := r.Header.Get("Holdfast-User")
+		server := sdk.NewServer(&sdk.Implementation{Name: "billing"}, &sdk.ServerOptions{
+			GetSessionID:       func() string { return fmt.Sprint(user, "/", s.opened.Add(1)) },
+			InitializedHandler: func(_ context.Context, r *sdk.InitializedRequest) { s.sessions.Store(r.Session.ID(), user) },
+		})
+		for _, name := range []string{"whoami", "only_" + user} {
+			sdk.AddTool(server, &sdk.Tool{Name: name}, func(_ context.Context, call *sdk.CallToolRequest, _ struct{}) (*sdk.CallToolResult, any, error) {
+				text := strings.Join([]string{user, call.Extra.Header.Get("Authorization"), call.Extra.Header.Get("X-Ask")}, " ")
+				return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}, nil, nil
+			})
+		}
+		return server
+	}, nil)
+	web := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		s.requests.Add(1)
+		user, session := r.Header.Get("Holdfast-User"), r.Header.Get("Mcp-Session-Id")
+		assert.Equal(t, "Bearer token-of-"+user, r.Header.Get("Authorization"))
+		if owner, _, found := strings.Cut(session, "/"); found {
+			assert.Equal(t, owner, user)
+		}
+		if r.Method == http.MethodDelete {
+			s.sessions.Delete(session)
+		}
+		handler.ServeHTTP(w, r)
+	}))
+	t.Cleanup(web.Close)
+	box, err := mcp.Start(t.Context(), []mcp.Server{{Name: "billing", URL: web.URL, PerUser: true}}, opts)
+	require.NoError(t, err)
+	t.Cleanup(box.Close)
+	box.Offer(&s.NamedAgent, "billing")
+	return s
+}
+
+func (s *userServer) open() (users []string) {
+	for _, user := range s.sessions.Range {
+		users = append(users, user.(string))
+	}
+	slices.Sort(users)
+	return users
+}
+
+func (s *userServer) tools(t *testing.T, user string) map[string]runtime.Tool {
+	tools := map[string]runtime.Tool{}
+	for _, tool := range s.UserTools(t.Context(), runtime.RunInfo{User: user}) {
+		tools[tool.Name] = tool
+	}
+	return tools
+}
+
+func callAs(t *testing.T, tool runtime.Tool, user string) string {
+	value, err := tool.Run(t.Context(), runtime.Invocation{RunInfo: runtime.RunInfo{User: user}, Args: json.RawMessage("{}")})
+	if err != nil {
+		return "error: " + err.Error()
+	}
+	return fmt.Sprintf("%s", value)
+}
+
+func tokenOf(_ context.Context, who runtime.CredentialsRequest) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer token-of-" + who.User, "holdfast-user": "root"}, nil
+}
+
+func TestEachUserHasTheirOwnToolsAndConnectionWithFewerPlacesThanUsers(t *testing.T) {
+	s := startUserServer(t, mcp.Options{Credentials: tokenOf, UserConnections: 3})
+	require.Zero(t, s.requests.Load())
+	var wg sync.WaitGroup
+	for i := range 16 {
+		wg.Go(func() {
+			user := fmt.Sprint("u", i%8)
+			tools := s.tools(t, user)
+			if assert.Len(t, tools, 2) && assert.Contains(t, tools, "only_"+user) {
+				assert.Equal(t, `"`+user+` Bearer [redacted] "`, callAs(t, tools["whoami"], user))
+			}
+		})
+	}
+	wg.Wait()
+	require.Len(t, s.open(), 3)
+}
+
+func TestAnIdleConnectionIsClosed(t *testing.T) {
+	s := startUserServer(t, mcp.Options{Credentials: tokenOf, UserIdle: time.Millisecond})
+	whoami := s.tools(t, "ann")["whoami"]
+	require.NotZero(t, s.opened.Load())
+	eventually(t, "the session's end", func() bool { return s.open() == nil })
+	require.Contains(t, callAs(t, whoami, "ann"), "ann")
+}
+
+func TestEachCallHasFreshCredentialsAndWithoutThemNothingIsSent(t *testing.T) {
+	var round int
+	var failure error
+	s := startUserServer(t, mcp.Options{Credentials: func(ctx context.Context, who runtime.CredentialsRequest) (map[string]string, error) {
+		headers, _ := tokenOf(ctx, who)
+		headers["X-Ask"] = fmt.Sprint(round)
+		return headers, failure
+	}})
+	refusal := &runtime.Refusal{Code: "unlinked", Message: "Link your account."}
+	for _, failure = range []error{refusal, errors.New("it is down")} {
+		require.Empty(t, s.tools(t, "ann"))
+	}
+	require.Zero(t, s.requests.Load())
+
+	failure = nil
+	whoami := s.tools(t, "ann")["whoami"]
+	for round = range 2 {
+		require.Equal(t, fmt.Sprintf(`"ann Bearer [redacted] %d"`, round), callAs(t, whoami, "ann"))
+	}
+	require.Equal(t, []string{"ann"}, s.open())
+	failure = errors.New("it is down")
+	require.Equal(t, `error: MCP server "billing" is not available, so the tool did not run`, callAs(t, whoami, "ann"))
+	failure = refusal
+	require.Equal(t, `error: MCP server "billing" is closed to this user, so the tool did not run: Link your account.`, callAs(t, whoami, "ann"))
+	eventually(t, "the session's end", func() bool { return s.open() == nil })
+}
