@@ -1,6 +1,6 @@
 import { closedError, guard, HoldfastError } from './errors.js'
 import { claimsOf } from './ids.js'
-import type { LinkFactory, LinkHost, LinkState, WebSocketClass } from './links/link.js'
+import { type LinkFactory, type LinkHost, type LinkState, userOf, type WebSocketClass } from './links/link.js'
 import { socketLink } from './links/socket.js'
 import type { SessionOptions } from './log.js'
 import { baseOf, type GatewayOptions, tokenOf } from './options.js'
@@ -12,6 +12,8 @@ import { createSession, type Session, type SessionHost } from './session.js'
 export interface ClientOptions extends GatewayOptions {
   /** Keeps unsent commands across a reload. Without it they are held in memory. */
   storage?: OutboxStorage
+  /** With a cookie or an opaque token: who is logged in, so that their stored commands show while offline. */
+  user?: { sub: string; space?: string }
   /** `socketLink` by default. See also `/sse` and `/tabs`. */
   link?: LinkFactory
   /** For a runtime that has no WebSocket of its own, such as Node 20. */
@@ -73,6 +75,20 @@ export function createClient(options: ClientOptions): Client {
     outbox.adopt(next)
   }
 
+  /** Set in the storage once the server has named a user whom the page could not. */
+  const loginKey = () => `holdfast-login ${host.base()}`
+
+  /** Works out the user before the server can say, so that their stored commands show at once. */
+  function identify(value?: string) {
+    const claims = claimsOf(value)
+    claimed = claims?.sub && JSON.stringify([claims.sub, options.space ?? claims.holdfast?.space])
+    if (claimed) return setUser(claimed)
+    if (user !== undefined) return
+    // After a `reconnect`, the option may name the last user.
+    if (options.user && logins < 2) setUser(userOf({ space: `user:${options.user.sub}`, ...options.user }))
+    else if (!value && !guard(() => storage?.getItem(loginKey()))) outbox.adopt('')
+  }
+
   const host: LinkHost = {
     ...options,
     base: () => baseOf(options),
@@ -81,15 +97,14 @@ export function createClient(options: ClientOptions): Client {
     async token(refresh) {
       const login = logins
       const value = await tokenOf(options, refresh)
-      const claims = claimsOf(value)
-      if (login === logins) {
-        claimed = claims?.sub && JSON.stringify([claims.sub, options.space ?? claims.holdfast?.space])
-        if (claimed) setUser(claimed)
-      }
+      if (login === logins) identify(value)
       return value
     },
     onState(next) {
-      if (next.user !== undefined) setUser(claimed ?? next.user)
+      if (next.user !== undefined) {
+        setUser(claimed ?? next.user)
+        guard(() => storage?.[user && !claimed ? 'setItem' : 'removeItem'](loginKey(), '1'))
+      }
       if (next.connection === 'closed') {
         // Whoever comes next must not see the last user's data while their own token is on its way.
         outbox.abandon(next.error ?? closedError())
@@ -138,6 +153,7 @@ export function createClient(options: ClientOptions): Client {
       if (!handle) {
         handle = createSession(sessionId, sessionOptions, sessionHost)
         handles.set(sessionId, new WeakRef(handle))
+        if (!logins && typeof token !== 'function') guard(() => identify(token))
       }
       return handle.session
     },

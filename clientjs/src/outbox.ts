@@ -39,8 +39,14 @@ const withdrawn = '"withdrawn"'
 /** How long the storage keeps what is not the present user's to send. */
 const keepMs = 7 * 24 * 3600_000
 
+/** How long another tab has to get its command answered, before this one sends it too. */
+const graceMs = 2000
+
 const cancels = (command: Command, other: Command) =>
   command.type === 'cancel' && other.type === 'prompt' && other.runId === command.runId
+
+const overrules = (command: Command, other: Command) =>
+  command.type === 'approve' && other.type === 'approve' && other.approvalId === command.approvalId
 
 const holdsBack = (ahead: Command, next: Command) =>
   ahead.sessionId === next.sessionId &&
@@ -56,7 +62,10 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
   let user = ''
   let clock = 0
 
-  const of = (sessionId: string) => [...entries].filter((entry) => entry.command.sessionId === sessionId)
+  const of = (sessionId: string) =>
+    [...entries]
+      .filter((entry) => entry.command.sessionId === sessionId)
+      .sort((a, b) => (a.key < b.key ? -1 : 1))
   const read = (key: string) => guard(() => storage?.getItem(key))
   const write = (key: string, value: string) => guard(() => storage?.setItem(key, value))
   const save = ({ key, command }: Entry) =>
@@ -114,23 +123,56 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     flush(sessionId)
   }
 
+  /** Takes in what the user's other pages have stored, settled or withdrawn. Erases the rest once it is old. */
+  function sync() {
+    const start = prefix()
+    const keys = new Set(
+      Array.from({ length: storage?.length ?? 0 }, (_, index) => storage?.key(index) ?? ''),
+    )
+    const parse = (key: string) => guard(() => JSON.parse(read(key) as string))
+    for (const entry of entries) {
+      keys.delete(entry.key)
+      if (read(entry.key) === withdrawn) withdraw(entry)
+      else if (!entry.reject && parse(entry.key)?.[0] !== user) remove(entry)
+    }
+    for (const key of keys) {
+      if (!key.startsWith(start)) continue
+      const stored = parse(key)
+      const command: Command | undefined = stored?.[1]
+      const time = Number.parseInt(key.slice(start.length), 10)
+      if (command?.sessionId && stored[0] === user) {
+        clock = Math.max(clock, time || 0)
+        entries.add({ key, command, failures: 0, timer: setTimeout(flush, graceMs, command.sessionId) })
+        changed(command)
+      } else if (!stored || time < Date.now() - keepMs) {
+        erase(key)
+      }
+    }
+  }
+
   return {
     /** The unanswered commands of a session, oldest first. */
     commands: (sessionId: string) => of(sessionId).map((entry) => entry.command),
 
-    add: <Sent extends Command>(sent: Sent) =>
-      new Promise<Acks[Sent['type']]>((resolve, reject) => {
-        const command: Command = JSON.parse(JSON.stringify(sent))
-        clock = Math.max(clock + 1, Date.now())
-        const entry = { key: `${prefix()}${clock} ${randomId()}`, command, resolve, reject, failures: 0 }
-        for (const other of of(command.sessionId)) {
-          if (cancels(command, other.command)) withdraw(other)
-        }
-        entries.add(entry)
-        save(entry)
-        changed(command)
-        flush(command.sessionId)
-      }),
+    add<Sent extends Command>(sent: Sent) {
+      const command: Command = JSON.parse(JSON.stringify(sent))
+      clock = Math.max(clock + 1, Date.now())
+      const entry: Entry = { key: `${prefix()}${clock} ${randomId()}`, command, failures: 0 }
+      const answer = new Promise<Acks[Sent['type']]>((resolve, reject) =>
+        Object.assign(entry, { resolve, reject }),
+      )
+      for (const other of of(command.sessionId)) {
+        // A user may change their mind until the answer leaves. Both callers hear the outcome.
+        const overruled = overrules(command, other.command) && !sending.has(other)
+        if (overruled) other.resolve?.(answer as never)
+        if (overruled || cancels(command, other.command)) withdraw(other)
+      }
+      entries.add(entry)
+      save(entry)
+      changed(command)
+      flush(command.sessionId)
+      return answer
+    },
 
     flush() {
       for (const { command } of entries) flush(command.sessionId)
@@ -139,32 +181,22 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     /** Rejects all commands, and forgets the user. What is stored stays, for that user's next page. */
     abandon(error: HoldfastError) {
       user = ''
+      globalThis.removeEventListener?.('storage', sync)
       for (const entry of entries) {
         // A caller who hears of a refusal will send the command again, so it must not also run later.
-        if (entry.reject && error.code !== 'closed') erase(entry.key)
+        if (entry.reject && error.code !== 'closed' && error.code !== 'user_changed') erase(entry.key)
         entry.reject?.(error)
         remove(entry)
       }
     },
 
-    /** Names the user: takes up what their earlier pages stored, and erases the rest once it is old. */
+    /** Names the user, and from now on shares the storage with their other pages. */
     adopt(owner: string) {
       user = owner
-      entries.forEach(save)
-      const own = [...entries]
-      const keys = Array.from({ length: storage?.length ?? 0 }, (_, index) => storage?.key(index) ?? '')
-      for (const key of keys.sort()) {
-        if (!key.startsWith(prefix()) || own.some((entry) => entry.key === key)) continue
-        const stored = guard(() => JSON.parse(read(key) as string))
-        if (stored?.[0] === user && stored[1]?.sessionId) {
-          entries.add({ key, command: stored[1], failures: 0 })
-          changed(stored[1])
-        } else if (!stored || Number.parseInt(key.slice(prefix().length), 10) < Date.now() - keepMs) {
-          erase(key)
-        }
-      }
-      // This page's commands are the newer ones.
-      for (const entry of own) entries.delete(entry) && entries.add(entry)
+      if (!storage) return
+      for (const entry of entries) if (entry.reject) save(entry)
+      sync()
+      globalThis.addEventListener?.('storage', sync)
     },
   }
 }

@@ -5,12 +5,17 @@ import { createLog, type SessionOptions } from './log.js'
 import type { Outbox } from './outbox.js'
 import type { Acks, ApproveOptions, Command, PromptOptions, SessionEvent } from './protocol.js'
 import { createStore, type Readable } from './store.js'
-import { isActive, type UserNode, type View, type WaitingPrompt } from './view.js'
+import { isActive, type UserNode, type View } from './view.js'
+
+type Sent<Type> = Readonly<Extract<Command, { type: Type }>>
 
 /** All that a page needs to draw a session. It is immutable. */
 export interface Snapshot extends View {
-  /** This client's prompts that are not in `nodes` or `queued` yet. */
-  readonly pending: readonly WaitingPrompt[]
+  /** The user's prompts that are not in `nodes` or `queued` yet, with their options. */
+  readonly pending: readonly Sent<'prompt'>[]
+  /** The user's answers to approvals, and their cancels, that the view does not show yet. */
+  readonly answering: readonly Sent<'approve'>[]
+  readonly cancelling: readonly Sent<'cancel'>[]
   /** Whether `loadOlder()` has more to load. */
   readonly hasMore: boolean
   /** Whether the view has caught up with the log. It tells an empty session from one that is loading. */
@@ -18,7 +23,7 @@ export interface Snapshot extends View {
   /** Grows when a view ends: its last subscriber left, the log was replaced, the user changed, or the client closed. */
   readonly epoch: number
   readonly connection: Connection
-  /** Why the client cannot connect or read, or why a prompt of an earlier page was refused. */
+  /** Why the client cannot connect or read, or why a command of another page was refused. */
   readonly error: HoldfastError | null
 }
 
@@ -55,31 +60,57 @@ export interface SessionHost {
   onEvent?(event: SessionEvent): void
 }
 
-type Acked = WaitingPrompt & { seq: number; epoch: number }
+/** A command that the server has acknowledged. Only a prompt's ack has a seq. */
+type Acked = { command: Command; runId?: string; seq?: number; epoch: number }
+
+const nothingSent: Pick<Snapshot, 'pending' | 'answering' | 'cancelling'> = {
+  pending: [],
+  answering: [],
+  cancelling: [],
+}
 
 /** After this long, `ready()` takes the next failure as the answer, so that a page can show it. */
 const patienceMs = 10_000
 
+const statusOf = ({ nodes }: View, approvalId: string) =>
+  nodes.findLast((node) => node.kind === 'approval' && node.approvalId === approvalId)?.status
+
+/** An event can overtake its ack, and a stored command may have been logged before the reload. */
+function shows(view: View, command: Command) {
+  if (command.type === 'approve') return (statusOf(view, command.approvalId) ?? 'waiting') !== 'waiting'
+  return (
+    command.type === 'prompt' &&
+    [...view.queued, ...view.nodes].some(
+      (item) => item.runId === command.runId || (item as UserNode).joined === command.runId,
+    )
+  )
+}
+
 /** Makes a session, with the levers that only the client may pull. */
 export function createSession(sessionId: string, options: SessionOptions, host: SessionHost) {
   const log = createLog(sessionId, options, host.link, changed, host.onEvent)
-  /** Prompts that are acknowledged and whose first event has not arrived. They still show as pending. */
+  /** Commands that are acknowledged and whose event has not arrived. They still show as on their way. */
   let landing: Acked[] = []
   /** The latest prompt that was acknowledged. Until the view reaches it, it is the newest run that the caller knows. */
   let acked: Acked | undefined
-  let pending: readonly WaitingPrompt[] = []
+  let sent = nothingSent
   /** The runIds that this object has prompted, in order. */
   const prompted: string[] = []
-  let lostPrompt: HoldfastError | undefined
+  let lostCommand: HoldfastError | undefined
   let snapshot: Snapshot | undefined
   let subscribers = 0
   let timer: ReturnType<typeof setTimeout> | undefined
-  const first = getSnapshot()
+  // A server has no outbox, so its render and the hydration show none.
+  const first = { ...getSnapshot(), ...nothingSent }
   const published = createStore(first)
 
-  function isAhead({ seq, epoch }: Acked) {
+  /** Whether the view has yet to show what came of an acknowledged command. */
+  function isAhead({ command, seq, epoch }: Acked) {
     const view = log.read()
-    return seq > view.lastSeq && epoch === view.epoch
+    if (epoch !== view.epoch) return false
+    if (command.type === 'approve') return statusOf(view, command.approvalId) === 'waiting'
+    if (command.type !== 'cancel') return (seq as number) > view.lastSeq
+    return [isActive(view.run) ? view.run : null, ...view.queued].some((run) => run?.runId === command.runId)
   }
 
   function getSnapshot(): Snapshot {
@@ -87,17 +118,19 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
     const view = log.read()
     const { connection, error } = host.state()
     landing = landing.filter(isAhead)
-    const unsent = host.outbox.commands(sessionId).filter((command) => command.type === 'prompt')
-    // An event can overtake its ack, and a stored prompt may have been logged before the reload.
-    const unseen = [...landing, ...unsent].filter(
-      ({ runId }) =>
-        !view.queued.some((prompt) => prompt.runId === runId) &&
-        !view.nodes.some((node) => node.runId === runId || (node as UserNode).joined === runId),
+    const unseen = [...landing.map(({ command }) => command), ...host.outbox.commands(sessionId)].filter(
+      (command) => !shows(view, command),
     )
-    if (unseen.length !== pending.length || unseen.some(({ runId }, at) => runId !== pending[at]?.runId)) {
-      pending = unseen.map(({ runId, text }) => ({ runId, text }))
+    const pick = <Type>(type: Type, last: readonly Sent<Type>[]) => {
+      const now = unseen.filter((command) => command.type === type) as Sent<Type>[]
+      return now.length === last.length && now.every((command, at) => command === last[at]) ? last : now
     }
-    snapshot = { ...view, pending, connection, error: error ?? view.error ?? lostPrompt ?? null }
+    sent = {
+      pending: pick('prompt' as const, sent.pending),
+      answering: pick('approve' as const, sent.answering),
+      cancelling: pick('cancel' as const, sent.cancelling),
+    }
+    snapshot = { ...view, ...sent, connection, error: error ?? view.error ?? lostCommand ?? null }
     return snapshot
   }
 
@@ -174,7 +207,7 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
       prompt(text, fields) {
         const runId = fields?.runId ?? randomId()
         prompted.push(runId)
-        lostPrompt = undefined
+        lostCommand = undefined
         const newest = acked && isAhead(acked) ? acked : log.read().run
         const lastRunId = fields?.lastRunId ?? (fields?.replaces ? newest?.runId : undefined)
         return host.submit({ ...fields, type: 'prompt', sessionId, text, runId, lastRunId })
@@ -184,19 +217,19 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
     } satisfies Session as Session,
 
     changed(command?: Command, result?: object) {
-      if (command?.type === 'prompt' && result) {
-        if (result instanceof HoldfastError) lostPrompt = result
-        else {
-          acked = { ...command, ...(result as Acks['prompt']), epoch: log.read().epoch }
-          if (subscribers) landing.push(acked)
-        }
+      if (result instanceof HoldfastError) {
+        lostCommand = result
+      } else if (command && result) {
+        const ack = { ...result, command, epoch: log.read().epoch }
+        if (command.type === 'prompt') acked = ack
+        if (subscribers) landing.push(ack)
       }
       changed()
     },
 
     clear() {
       log.clear()
-      lostPrompt = undefined
+      lostCommand = undefined
       changed()
     },
   }

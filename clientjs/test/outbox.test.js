@@ -1,16 +1,22 @@
 // What a storage that pages and users share must never cause.
 import { createClient } from '@holdfast/client'
 import { afterEach, beforeEach, expect, onTestFinished, test, vi } from 'vitest'
-import { fakeSockets } from './support/fakes.js'
+import { fakeSockets, scriptedClient } from './support/fakes.js'
+import { numbered } from './support/logs.js'
 import { sign } from './support/server.js'
 import { createStorage } from './support/views.js'
 
 const pass = () => vi.advanceTimersByTimeAsync(0)
 let storage
+/** Does what a browser does after a tab has written to the storage. */
+let tellTabs
 
 beforeEach(() => {
   vi.useFakeTimers()
   storage = createStorage()
+  const page = new EventTarget()
+  for (const name of ['addEventListener', 'removeEventListener']) vi.stubGlobal(name, page[name].bind(page))
+  tellTabs = () => page.dispatchEvent(new Event('storage'))
 })
 afterEach(() => {
   vi.useRealTimers()
@@ -101,4 +107,97 @@ test('a token that comes late does not bring the last user back', async () => {
   tokens[0](sign('ann'))
   await pass()
   expect(session.getSnapshot().pending).toMatchObject([{ text: 'from bob' }])
+})
+
+test.for([
+  ['a JWT', { token: sign('ann') }],
+  ['no login', { token: undefined }],
+  ['a cookie whose user the page names', { token: undefined, user: { sub: 'ann' } }],
+])('with %s, the first render shows what is stored, though the server is down', async ([, options]) => {
+  const { session } = await openPage(options)
+  for (const sent of [session.prompt('x'), session.approve('a', true), session.cancel('r')])
+    sent.catch(() => {})
+  const next = createClient({ url: 'ws://h/ws', storage, ...options })
+  onTestFinished(next.close)
+  expect(next.session('s').getSnapshot()).toMatchObject({
+    pending: [{ text: 'x' }],
+    answering: [{ approvalId: 'a', approved: true }],
+    cancelling: [{ runId: 'r' }],
+  })
+  expect(next.session('s').getServerSnapshot().pending).toEqual([])
+})
+
+test('with a cookie, a stored prompt is neither shown nor sent to anybody but its user', async () => {
+  const openAs = async (sub, options) => {
+    const page = await openPage({ token: undefined, ...options })
+    const early = page.session.getSnapshot().pending.length
+    page.sockets[0].say({
+      type: 'hello',
+      auth: 'accepted',
+      sub,
+      space: `user:${sub}`,
+      limits: { frameBytes: 9999 },
+    })
+    await pass()
+    return [early, page.sockets[0].all('prompt').map(({ text }) => text)]
+  }
+  await openAs('ann')
+  ;(await openPage({ token: undefined })).session.prompt('from nobody knows whom').catch(() => {})
+  ;(await openPage({ token: undefined, user: { sub: 'ann' } })).session.prompt('from ann').catch(() => {})
+  expect(await openAs('bob')).toEqual([0, []])
+  expect(await openAs('bob', { user: { sub: 'ann' } })).toEqual([1, []])
+  expect(await openAs('ann')).toEqual([0, ['from ann']])
+})
+
+test('a tab shows another’s prompt at once, and sends it when that tab has not', async () => {
+  const [one, two] = [await openPage(), await openPage()]
+  two.sockets[0].greet()
+  await pass()
+  one.session.prompt('x').catch(() => {})
+  one.client.close()
+  tellTabs()
+  await pass()
+  expect([two.session.getSnapshot().pending.length, two.sockets[0].all('prompt')]).toEqual([1, []])
+  await vi.advanceTimersByTimeAsync(2000)
+  expect(two.sockets[0].all('prompt')).toMatchObject([{ text: 'x' }])
+})
+
+test('a withdrawal shows in each tab while all are offline', async () => {
+  const [one, two] = [await openPage(), await openPage()]
+  const code = one.session.prompt('x', { runId: 'r' }).catch((error) => error.code)
+  tellTabs()
+  two.session.cancel('r').catch(() => {})
+  tellTabs()
+  expect([await code, one.session.getSnapshot().pending]).toEqual(['cancelled', []])
+})
+
+test('of two answers that were given offline, the later one shows and is sent', async () => {
+  const { session, sockets } = await openPage()
+  const outcomes = Promise.all([session.approve('a', true), session.approve('a', false)])
+  expect(session.getSnapshot().answering).toMatchObject([{ approved: false }])
+  sockets[0].greet()
+  await pass()
+  sockets[0].answer('approve', { outcome: 'denied' })
+  expect(await outcomes).toMatchObject([{ outcome: 'denied' }, { outcome: 'denied' }])
+  expect(sockets[0].all('approve')).toMatchObject([{ approved: false }])
+})
+
+test('an answer and a cancel show until the view has their events', async () => {
+  const log = numbered([
+    ['run.started', { runId: 'r' }],
+    ['approval.requested', { runId: 'r', approvalId: 'a' }],
+    ['approval.resolved', { approvalId: 'a', outcome: 'approved' }],
+    ['run.cancelled', { runId: 'r' }],
+  ])
+  const { client, feed } = scriptedClient({ send: async () => ({}) })
+  const session = client.session('s')
+  session.subscribe(() => {})
+  feed(log.slice(0, 2))
+  await Promise.all([session.approve('a', true), session.cancel('r')])
+  const counts = [2, 3, 4].map((end) => {
+    feed(log.slice(0, end))
+    const { answering, cancelling } = session.getSnapshot()
+    return `${answering.length} ${cancelling.length}`
+  })
+  expect(counts).toEqual(['1 1', '0 1', '0 0'])
 })

@@ -302,16 +302,13 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     net.setOffline(true)
     await until((now) => now.connection !== 'open')
     const secret = session.prompt('a secret').catch((error) => error.code)
-    const left = storage.key(0)
-    const stored = storage.getItem(left)
     current = sign(`${sub}'s successor`)
     net.setOffline(false)
     expect(await secret).toBe('user_changed')
     expect(await until((now) => now.synced)).toMatchObject({ nodes: [], pending: [] })
-    expect(storage.length).toBe(0)
-    storage.setItem(left, stored)
     expect((await open({ token: current, storage }).session.ready()).pending).toEqual([])
     expect([await server.log('s', current), textsOf(fold(await log()))]).toEqual([[], ['/stream 1 0']])
+    await open({ storage }).until((now) => textsOf(now).includes('a secret'))
   })
 
   it('after a logout nothing of that user shows, and the next one can prompt at once', async (t) => {
