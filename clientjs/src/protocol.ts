@@ -37,7 +37,7 @@ export interface EventData {
     joined?: string
     metadata?: unknown
   }
-  'message.assistant.started': { runId: string; messageId: string }
+  'message.assistant.started': { runId: string; messageId: string; by?: string }
   'message.assistant.delta': { messageId: string; text: string }
   'message.reasoning.delta': { messageId: string; text: string }
   'message.assistant.completed': { messageId: string; status: Ending; metadata?: unknown }

@@ -40,6 +40,8 @@ export interface AssistantNode extends Base<'message.assistant', 'streaming' | E
   readonly messageId: string
   readonly text: string
   readonly reasoning: string
+  /** The author of a message that was written in. */
+  readonly by?: string
   readonly metadata?: unknown
 }
 

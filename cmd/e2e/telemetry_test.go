@@ -135,6 +135,8 @@ func TestEachAlertOfTheManualFiresOnTroubleAndOnlyThen(t *testing.T) {
 		{`process_max_fds{job="holdfast"}`, "100x30", "100x30"},
 		{`holdfast_runs_total{outcome="completed"}`, "0+100x30", "0+100x30"},
 		{`holdfast_runs_total{outcome="failed"}`, "0+1x30", "0+50x30"},
+		{`holdfast_webhook_backlog_age_seconds`, "2x30", "1000+60x30"},
+		{`holdfast_webhook_deliveries_total{outcome="abandoned"}`, "0x30", "0+1x30"},
 	}
 	for _, code := range []string{"unavailable", "internal", "rate_limited"} {
 		series = append(series, [3]string{`holdfast_refusals_total{code="` + code + `"}`, "0x30", "0+600x30"})

@@ -123,7 +123,7 @@ func (f *agentFlags) build(entry agentfile.Agent, cfg *runtime.Config, transport
 	case entry.Kind == "demo" && (cmp.Or(entry.URL, entry.Model, entry.System, string(entry.Params)) != "" || len(entry.MCP) > 0):
 		return named, fmt.Errorf("the demo agent takes no URL, model, system prompt, parameters or MCP servers; add %s openai-responses, openai, anthropic, ai-sdk or agui", say.kind)
 	case entry.Kind == "demo":
-		named.Agent, named.Tools = demo.Agent{}, demo.Tools()
+		named.Agent, named.Tools = demo.Agent{Metered: cfg.Webhooks != nil}, demo.Tools()
 		return named, nil
 	}
 	named.Agent, err = newUpstream(entry.Kind, say, agent.Config{

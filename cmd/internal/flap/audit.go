@@ -39,6 +39,9 @@ func (r *run) audit(ctx context.Context, s *session) error {
 		return err
 	}
 	r.tally.audited()
+	if r.Audited != nil {
+		r.Audited(s.id, stored)
+	}
 	return r.forget(ctx, s)
 }
 

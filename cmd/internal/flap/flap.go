@@ -5,6 +5,7 @@ package flap
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -52,6 +53,10 @@ type Config struct {
 	Patience     time.Duration
 	Watch        time.Duration
 	Keep         bool
+	// Flags are further flags of its own instances.
+	Flags []string
+	// Audited, if set, gets each session's log once it has been checked, from any goroutine.
+	Audited func(sessionID string, events []json.RawMessage)
 	// Progress hears several times a second how far the run is, from 0 to 1.
 	Progress func(done float64, status string)
 }

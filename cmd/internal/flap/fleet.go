@@ -54,7 +54,7 @@ func (f *fleet) kill() {
 // start starts instance i. With retry, it waits out a database that is away.
 func (r *run) start(ctx context.Context, i int, retry bool) error {
 	command := instance.Command{
-		Args: append(instance.Serve(r.Program, r.Watch > 0), "--lease", r.Lease.String(), "--drain", r.Drain.String()),
+		Args: slices.Concat(instance.Serve(r.Program, r.Watch > 0), r.Flags, []string{"--lease", r.Lease.String(), "--drain", r.Drain.String()}),
 		Env:  []string{"HOLDFAST_STORE=" + cmp.Or(r.Store, filepath.Join(r.dir, "store"))},
 		Log:  filepath.Join(r.dir, fmt.Sprintf("instance-%d.log", i)),
 	}

@@ -23,10 +23,16 @@ import (
 const beat = 150 * time.Millisecond
 
 // Agent is the demo agent. It needs [Tools].
-type Agent struct{}
+type Agent struct {
+	// Metered logs an estimated usage for each step, under the model "demo", so that billing can be tried without a key.
+	Metered bool
+}
 
 // Step implements [runtime.Agent].
-func (Agent) Step(ctx context.Context, turn *runtime.Turn) error {
+func (a Agent) Step(ctx context.Context, turn *runtime.Turn) error {
+	if a.Metered {
+		turn.StartUsage("demo", int64(len(strings.Fields(turn.Prompt))))
+	}
 	command, args, _ := strings.Cut(strings.TrimSpace(turn.Prompt), " ")
 	if command == "/stream" {
 		return stream(ctx, turn, args)
