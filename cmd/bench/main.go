@@ -42,7 +42,7 @@
 //   - fanout: server CPU for each token delivered, of one stream to 5,000 readers,
 //     within the same p99.
 //
-// The modes fixed, overload, stalled, greedy and wide measure Holdfast alone, on the same
+// The modes fixed, overload, stalled, greedy, uploads and wide measure Holdfast alone, on the same
 // terms. With PostgreSQL, all processes share both cores.
 package main
 
@@ -63,6 +63,7 @@ type cli struct {
 	Overload overloadCmd `cmd:"" help:"Go to twice the capacity, and back."`
 	Stalled  stalledCmd  `cmd:"" help:"Time a healthy reader with and without readers that have stopped."`
 	Greedy   greedyCmd   `cmd:"" help:"Play users and upstreams who ask too much, and give the peak memory and the delay for another user."`
+	Uploads  uploadsCmd  `cmd:"" help:"Upload large files at once, and give the memory and the delay of other sessions' tokens."`
 	Wide     wideCmd     `cmd:"" help:"Time each thing that users call, small and large."`
 	Peer     peerCmd     `cmd:"" hidden:""`
 	Mock     mockCmd     `cmd:"" hidden:""`

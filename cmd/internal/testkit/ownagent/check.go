@@ -18,6 +18,7 @@ import (
 func Check(t *testing.T, agent Agent) {
 	r := newRig(t, agent)
 	t.Run("the model gets the conversation that the user sees", r.conversation)
+	t.Run("the model gets a picture and a PDF byte for byte", r.files)
 	t.Run("nothing is posted twice unless the agent is repeatable", r.unrepeatable)
 	t.Run("an agent that ignores Stop starts no tool", r.stop)
 	t.Run("an agent whose run was taken over starts no tool", r.takeover)

@@ -25,6 +25,8 @@ type modelCall struct {
 	prompt, reply string
 	// input is the conversation, as outline spells a log.
 	input []string
+	// files holds the data URLs in it.
+	files []string
 	// unknown counts the results that Holdfast gave for a cut. An agent that goes on unheard has others there.
 	unknown int
 }
@@ -70,6 +72,7 @@ func (m *model) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 // readConversation also counts the replies since the last prompt.
 func readConversation(messages gjson.Result) (call modelCall, step int, err error) {
 	unanswered := map[string]bool{}
+	call.files = filesOf(messages)
 	for _, m := range messages.Array() {
 		role, text := m.Get("role").Str, m.Get("content").Str
 		for _, part := range m.Get("content.#.text").Array() {
