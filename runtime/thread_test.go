@@ -2,6 +2,7 @@ package runtime_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 
@@ -19,7 +20,8 @@ func TestAnAgentSeesHowRunsEndedAndItsThreadNumberSurvivesAnExport(t *testing.T)
 		}
 		err := turn.NextThread(ctx)
 		turn.Text(fmt.Sprint(turn.ThreadNumber()))
-		for run := range turn.History(ctx) {
+		for run, readErr := range turn.History(ctx) {
+			err = errors.Join(err, readErr)
 			turn.Text(fmt.Sprintf(" %s:%t:%s:%s", run.RunID, run.Replaces, run.Outcome, run.Code))
 		}
 		return err

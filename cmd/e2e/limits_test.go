@@ -100,7 +100,8 @@ func TestSizesAtTheirLimitPassAndLargerOnesStoreNothing(t *testing.T) {
 	}
 
 	padded := func(size int) string { return `{"type":"ping"` + strings.Repeat(" ", size-15) + `}` }
-	for socket, limit := range map[*testkit.Socket]int{socket: limits.FrameBytes, server.Dial(): protocol.AnonymousFrameBytes} {
+	for limit, auth := range map[int][]string{limits.FrameBytes: alice, protocol.AnonymousFrameBytes: nil} {
+		socket := server.Dial(auth...) // only now, since an anonymous one has little time
 		require.Equal(t, "pong", socket.Ask(padded(limit)).Type)
 		go func() {
 			frame, err := socket.Writer(t.Context(), websocket.MessageText)
