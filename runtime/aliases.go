@@ -2,6 +2,7 @@ package runtime
 
 import (
 	"github.com/holdfast-gateway/holdfast/runtime/archive"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/holdfast-gateway/holdfast/runtime/types"
 )
@@ -116,3 +117,7 @@ var (
 	Import        = archive.Import
 	Interrupt     = archive.Interrupt
 )
+
+// ThreadID gives the id by which an upstream should know a thread of a session, from [RunInfo].Thread
+// and [Turn.ThreadNumber]. These are the ids that an admin finds in the session's row.
+func ThreadID(thread string, number int) string { return machine.ThreadID(thread, number) }

@@ -3,9 +3,7 @@ package agui
 
 import (
 	"context"
-	"strconv"
 
-	"github.com/google/uuid"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
@@ -61,7 +59,7 @@ func (p *proxy) input(turn *runtime.Turn, past *past, runID string, files *histo
 		props["model"] = p.endpoint.Model
 	}
 	input := map[string]any{
-		"threadId": threadID(turn.Thread, turn.ThreadNumber()), "runId": runID, "protocolVersion": "1.0",
+		"threadId": runtime.ThreadID(turn.Thread, turn.ThreadNumber()), "runId": runID, "protocolVersion": "1.0",
 		"messages": messages, "tools": tools, "context": []any{}, "state": past.state,
 	}
 	if command := langGraphCommand(past.resume); command != nil {
@@ -71,12 +69,4 @@ func (p *proxy) input(turn *runtime.Turn, past *past, runID string, files *histo
 	}
 	input["forwardedProps"] = p.endpoint.WithParams(props)
 	return input
-}
-
-// threadID names one of a session's threads. Some upstreams accept only a UUID.
-func threadID(thread string, number int) uuid.UUID {
-	if number > 0 {
-		thread += "/" + strconv.Itoa(number)
-	}
-	return uuid.NewSHA1(uuid.Nil, []byte(thread))
 }

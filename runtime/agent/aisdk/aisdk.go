@@ -10,7 +10,6 @@ import (
 	"errors"
 	"maps"
 
-	"github.com/google/uuid"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
@@ -57,7 +56,7 @@ func (r *route) body(turn *runtime.Turn, runs history.Runs, files *history.Attac
 	for _, name := range reserved {
 		delete(given, name)
 	}
-	fields := map[string]any{"id": uuid.NewSHA1(uuid.Nil, []byte(turn.Thread)), "messages": messages, "trigger": "submit-message"}
+	fields := map[string]any{"id": runtime.ThreadID(turn.Thread, 0), "messages": messages, "trigger": "submit-message"}
 	maps.Copy(fields, given)
 	about := remote.About(turn, runs)
 	var declared []protocol.ClientTool
