@@ -89,7 +89,7 @@ export function createOperator(
       'div',
       'visit',
       h('span', { className: 'note space', title: name }, `In ${name}`),
-      h('a', { href: pageOf() }, 'Leave'),
+      h('a', { href: pageOf(), className: 'leave' }, 'Leave'),
       h(
         'button',
         { type: 'button', className: 'quiet', onclick: () => erase(name).catch(report) },

@@ -19,6 +19,8 @@ export function createSidebar(
   const more = byId('more-sessions')
   let current = ''
   let drawn = ''
+  /** The open session's title, where its row is beyond the pages that are shown. */
+  let beyond: { sessionId: string; title?: string } | undefined
 
   async function rename({ sessionId, title }: SessionRow) {
     const next = await ask({
@@ -50,10 +52,23 @@ export function createSidebar(
     return h('li', {}, link, h('div', 'actions', ...buttons))
   }
 
+  function titleBeyond() {
+    if (beyond?.sessionId !== current) {
+      const asked: typeof beyond = { sessionId: current }
+      beyond = asked
+      const show = (row: SessionRow) => {
+        asked.title = row.title
+        draw()
+      }
+      sessions.get(current).then(show, () => {}) // a new session has no row
+    }
+    return beyond.title
+  }
+
   function draw() {
     const { sessions: rows, hasMore } = live.getSnapshot()
     more.hidden = !hasMore
-    const title = rows.find((row) => row.sessionId === current)?.title
+    const title = rows.find((row) => row.sessionId === current)?.title ?? (hasMore ? titleBeyond() : '')
     setText(byId('title'), title || 'New session')
     document.title = title ? `${title} · Holdfast` : 'Holdfast'
     const next = JSON.stringify([

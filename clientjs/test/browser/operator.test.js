@@ -11,6 +11,18 @@ beforeAll(async () => {
 })
 afterAll(() => Promise.all([browser?.close(), server?.stop()]))
 
+test('a session that is beyond the first page has its title, and shows with the next page', async () => {
+  const token = sign('busy')
+  const sessions = createSessions({ url: server.url, token })
+  await sessions.create('a', { title: 'The oldest' })
+  await Promise.all(Array.from({ length: 50 }, (_, n) => sessions.create(`b${n}`)))
+  const page = await visit(await browser.newContext(), `${server.url}/#session=a&token=${token}`)
+  await page.getByRole('heading', { name: 'The oldest' }).waitFor()
+  expect(await page.locator('#sessions li').count()).toBe(50)
+  await click(page, 'Show more')
+  await page.locator('#sessions').getByText('The oldest').waitFor()
+})
+
 test("an admin finds a user's run, cancels it and erases the space, and the user's sidebar follows", async () => {
   const problems = []
   const open = async (token) => visit(await browser.newContext(), `${server.url}/#token=${token}`, problems)
