@@ -33,8 +33,15 @@ type Message struct {
 	Metadata  json.RawMessage `json:"metadata,omitempty"`
 	Reasoning string          `json:"reasoning,omitempty"`
 	Calls     []MessageCall   `json:"calls,omitempty"`
+	Sources   []MessageSource `json:"sources,omitempty"`
 	// Status is "streaming", "completed", "cancelled" or "failed". A user's message has none, nor has one of calls alone.
 	Status string `json:"status,omitempty"`
+}
+
+// MessageSource is a page or a document that a message draws on.
+type MessageSource struct {
+	URL   string `json:"url,omitempty"`
+	Title string `json:"title,omitempty"`
 }
 
 // MessageCall is a tool call and, once it has ended, its result.

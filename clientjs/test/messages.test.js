@@ -25,6 +25,14 @@ function messagesOf({ nodes }) {
       last.calls = [...(last.calls ?? []), { callId, name, args, status, output, truncated }]
     }
   }
+  for (const { runId, seq, messageId, url, title } of nodes.filter(({ kind }) => kind === 'source')) {
+    const own = messages.filter((message) => message.runId === runId)
+    const near = [own.findLast((message) => message.seq < seq), own.find((message) => message.seq > seq)]
+    const message = messageId
+      ? own.find(({ id }) => id === messageId)
+      : near.find((it) => it?.role === 'assistant')
+    if (message) message.sources = [...(message.sources ?? []), { url, title }]
+  }
   return messages
 }
 

@@ -83,6 +83,19 @@ type accessOp struct {
 	wholeSpace, adminOnly bool
 	// keepsRow is set if what it writes does not show in the session's row.
 	keepsRow bool
+	// runsTool is set if it needs a call that waits for Alice's browser, CALL, and forks if it needs a run that has ended.
+	runsTool, forks bool
+}
+
+// setup gives the prompt for the operation's session, and the type of the event at which its run rests.
+func (op accessOp) setup(id string) (prompt, restsAt string) {
+	command, restsAt := "/approve", protocol.ApprovalRequested
+	if op.runsTool {
+		command, restsAt = "/browser", protocol.ToolCall
+	} else if op.forks {
+		command, restsAt = "/fail", protocol.RunFailed
+	}
+	return `{"runId":"r1","text":"` + command + ` private-` + id + `","tools":[{"name":"locate"}]}`, restsAt
 }
 
 func (op accessOp) url() string {
@@ -123,12 +136,18 @@ func (a accessTry) watch(next func() string) (seen string) {
 
 func accessOps() map[string]accessOp {
 	const approve = `"approvalId":"APPROVAL","approved":false`
+	const claim = `"callId":"CALL","claimId":"tab"`
 	return map[string]accessOp{
 		"resume":         {frame: `{"type":"resume","sessionId":"SID"}`, shows: true},
 		"history":        {frame: `{"type":"history","sessionId":"SID","before":99}`, shows: true},
 		"prompt":         {frame: `{"type":"prompt","sessionId":"SID","text":"/stream 1 0"}`, writes: true},
 		"cancel":         {frame: `{"type":"cancel","sessionId":"SID"}`, writes: true},
 		"approve":        {frame: `{"type":"approve","sessionId":"SID",` + approve + `}`, writes: true, findsNothing: true},
+		"claim":          {frame: `{"type":"claim","sessionId":"SID",` + claim + `}`, writes: true, runsTool: true},
+		"result":         {frame: `{"type":"result","sessionId":"SID",` + claim + `}`, writes: true, runsTool: true, findsNothing: true},
+		"POST claim":     {method: "POST", path: "/SID/claim", body: `{` + claim + `}`, writes: true, runsTool: true},
+		"POST result":    {method: "POST", path: "/SID/result", body: `{` + claim + `}`, writes: true, runsTool: true, findsNothing: true},
+		"POST fork":      {method: "POST", path: "/SID/fork", body: `{"sessionId":"copy"}`, writes: true, keepsRow: true, forks: true, shows: true, findsNothing: true},
 		"GET events":     {method: "GET", path: "/SID/events", shows: true},
 		"GET history":    {method: "GET", path: "/SID/history?before=99", shows: true},
 		"GET list":       {method: "GET", path: "?limit=1000", shows: true, wholeSpace: true},
@@ -237,15 +256,15 @@ func accessOf(holder string, op accessOp, space, id string) (who gateway.Princip
 	case "read-only":
 		who.ReadOnly, forbidden = true, op.writes
 	case "listed":
-		who.Sessions = []string{"another", id}
+		who.Sessions = []string{"another", "copy", id}
 	case "unlisted":
-		who.Sessions, reaches, forbidden = []string{"another", id + "x", id[1:]}, false, !op.wholeSpace
+		who.Sessions, reaches, forbidden = []string{"another", "copy", id + "x", id[1:]}, false, !op.wholeSpace
 	case "other user":
 		who, reaches = gateway.Principal{Sub: "bob", Space: "bob"}, false
 	case "other user naming the space":
 		who, named, forbidden = gateway.Principal{Sub: "bob", Space: "bob"}, space, true
 	case "admin":
-		who, named = gateway.Principal{Sub: "root", Space: "root", Admin: true}, space
+		who, named, forbidden = gateway.Principal{Sub: "root", Space: "root", Admin: true}, space, op.runsTool
 	case "admin at home":
 		who, reaches = gateway.Principal{Sub: "root", Space: "root", Admin: true}, op.adminOnly && op.wholeSpace
 	}
@@ -264,14 +283,15 @@ func TestEachFrameAndRouteGivesEachTokenWhatItAllowsAndNoMore(t *testing.T) {
 	holders := append(slices.Collect(maps.Keys(bad)), "read-only", "listed", "unlisted", "other user", "other user naming the space", "admin", "admin at home", "owner")
 	sessionOf := func(op, holder string) string { return strings.ReplaceAll(op+":"+holder+":", " ", "-") }
 
-	// Each pair has a space of its own, with one session, which rests at an approval.
-	for op := range accessOps() {
+	// Each pair has a space of its own, with one session, whose run rests.
+	for name, op := range accessOps() {
 		for _, holder := range holders {
-			id := sessionOf(op, holder)
+			id := sessionOf(name, holder)
+			prompt, _ := op.setup(id)
 			alice := bearer(tokenOf(t, gateway.Principal{Sub: "alice", Space: "of-" + id}))
-			status, body := server.Do("POST", "/api/sessions/"+id+"/prompt", `{"runId":"r1","text":"/approve private-`+id+`"}`, alice...)
+			status, body := server.Do("POST", "/api/sessions/"+id+"/prompt", prompt, alice...)
 			require.Equal(t, http.StatusAccepted, status, body)
-			if op == "GET file" {
+			if name == "GET file" {
 				status, body = server.Do("PUT", "/api/sessions/"+id+"/files/hers", `"private-`+id+`"`, alice...)
 				require.Equal(t, http.StatusCreated, status, body)
 			}
@@ -285,7 +305,8 @@ func TestEachFrameAndRouteGivesEachTokenWhatItAllowsAndNoMore(t *testing.T) {
 				space := "of-" + id
 				row := "/api/sessions/" + id + "?space=" + space
 				stream := server.Stream("/api/sessions/"+id+"/events?space="+space, root...)
-				approval := rtest.All(stream.Until(rtest.Is(protocol.ApprovalRequested)), protocol.ApprovalRequested)[0].ApprovalID
+				_, restsAt := op.setup(id)
+				rest := rtest.All(stream.Until(rtest.Is(restsAt)), restsAt)[0]
 				require.NoError(t, stream.Close())
 
 				who, named, want, reaches := accessOf(holder, op, space, id)
@@ -302,7 +323,7 @@ func TestEachFrameAndRouteGivesEachTokenWhatItAllowsAndNoMore(t *testing.T) {
 					return "after " + id
 				}
 				_, before := server.Do("GET", row, "", root...)
-				code, seen := op.try(t, accessTry{server, token, named, strings.NewReplacer("SID", id, "APPROVAL", approval, "SPACE", space), stir})
+				code, seen := op.try(t, accessTry{server, token, named, strings.NewReplacer("SID", id, "APPROVAL", rest.ApprovalID, "CALL", rest.CallID, "SPACE", space), stir})
 				_, after := server.Do("GET", row, "", root...)
 				require.Equal(t, want, code, seen)
 				require.Equal(t, reaches && op.writes && !op.keepsRow, before != after, "whether the session changed:\n%s%s", before, after)
@@ -317,6 +338,14 @@ func TestEachFrameAndRouteGivesEachTokenWhatItAllowsAndNoMore(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestAForkNeedsAccessToItsNewID(t *testing.T) {
+	t.Parallel()
+	onlyA := bearer(tokenOf(t, gateway.Principal{Sub: "alice", Sessions: []string{"a"}}))
+	status, body := serveWithAuth(t).Do("POST", "/api/sessions/a/fork", `{"sessionId":"b"}`, onlyA...)
+	require.Equal(t, http.StatusForbidden, status)
+	require.Contains(t, body, "session b")
 }
 
 func TestWhatNamesNoSessionStillRefusesABadToken(t *testing.T) {

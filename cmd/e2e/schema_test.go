@@ -80,6 +80,9 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 	t.Parallel()
 	server := testkit.Serve(t, nil)
 	socket := server.Dial()
+	socket.Do(`{"type":"prompt","sessionId":"a","runId":"r0","text":"/browser","tools":[{"name":"locate"}]}`)
+	callID := rtest.All(socket.Until(rtest.Is(protocol.ToolCall)), protocol.ToolCall)[0].CallID
+	socket.Do(`{"type":"cancel","sessionId":"a"}`)
 	socket.Do(promptOf("a", "r1", "/approve"))
 	approval := rtest.All(socket.Until(rtest.Is(protocol.ApprovalRequested)), protocol.ApprovalRequested)[0].ApprovalID
 	var spec struct {
@@ -100,6 +103,9 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 		{"post", session + "/approve", "", fmt.Sprintf(`{"approvalId":%q,"approved":false,"reason":"no"}`, approval)},
 		{"post", session + "/prompt", "", `{"text":"hi","runId":"r2","ifBusy":"queue","context":{}}`},
 		{"post", session + "/cancel", "", `{"runId":"r2"}`},
+		{"post", session + "/claim", "", `{"callId":"` + callID + `","claimId":"tab"}`},
+		{"post", session + "/result", "", `{"callId":"` + callID + `","claimId":"tab","output":[1]}`},
+		{"post", session + "/fork", "", `{"sessionId":"copy","runId":"r0"}`},
 		{"get", session + "/history", "?before=99&limit=1&compact=true", ""},
 		{"get", "/api/sessions", "?limit=1", ""},
 		{"patch", session, "", `{"title":"Named"}`},

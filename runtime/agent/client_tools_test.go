@@ -43,3 +43,14 @@ func TestAnAGUIAgentCallsAClientsTool(t *testing.T) {
 	events := scripted(t, []string{callsTool("id1", "locate", `{}`), finished()}).locate()
 	equal(t, "the answer", events.shown(), "ok")
 }
+
+func TestAClientDoesNotGetTheCallsOfAnAGUIAgentsOwnTool(t *testing.T) {
+	t.Parallel()
+	s := scripted(t, []string{
+		callsTool("ran", "pay", `{}`), toolResult("ran", "paid"), callsTool("asks", "pay", `{}`), interrupts(`{'id':'int-asks','toolCallId':'asks'}`),
+	})
+	s.do(protocol.Frame{Type: protocol.Prompt, Text: "pay", Tools: []protocol.ClientTool{{Name: "pay"}}})
+	calls := s.until(1, protocol.ApprovalRequested).of(protocol.ToolCall)
+	equal(t, "calls", len(calls), 2)
+	equal(t, "client", calls[0].Client || calls[1].Client, false)
+}

@@ -63,3 +63,15 @@ func TestEachCitedSourceIsLoggedOnceWithItsMessage(t *testing.T) {
 		contains(t, s.request(-1).Raw, "So it is.")
 	})
 }
+
+func TestAnAGUIMessagesCitationsBecomeSources(t *testing.T) {
+	t.Parallel()
+	const first, second = `{'title':'A','location':{'url':'https://a.example/'}}`, `{'title':'notes.pdf'}`
+	events := scripted(t, []string{
+		says("m", "So it is."), ev("TEXT_MESSAGE_END", `'messageId':'m','metadata':{'citations':[`+first+`]}`),
+		ev("MESSAGES_SNAPSHOT", `'messages':[{'id':'m','role':'assistant','content':'So it is.','metadata':{'citations':[`+first+`,`+second+`]}}]`),
+		finished(),
+	}).ask("is it?")
+	equal(t, "the answer", events.shown(), "So it is.")
+	equal(t, "its sources", fmt.Sprint(sourcesOf(events, events.of(protocol.MessageCompleted)[0].MessageID)), "[https://a.example/|A |notes.pdf]")
+}

@@ -20,6 +20,7 @@ moves.push(
   'plan',
   'sub',
   'custom',
+  'cite',
   'usage',
   'wait',
   'crash',
@@ -111,6 +112,8 @@ function play(script) {
       add('subagent.completed', { ...subagent, status: 'completed' })
     },
     custom: (value) => add('custom', { runId, name: 'chart', value }),
+    cite: (n) =>
+      add('source', { runId, ...(messageId && { messageId }), url: `https://a.example/${n}`, title: 'A' }),
     usage: (n) => add('run.usage', { runId, model: 'm', inputTokens: n, outputTokens: 1 }),
     wait: (retryAt) => add('run.retrying', { runId, attempt: 2, code: 'upstream_error', retryAt }),
     crash() {

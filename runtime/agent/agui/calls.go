@@ -142,9 +142,12 @@ func (r *reader) result(v *voice, id, messageID string, content gjson.Result) {
 }
 
 // settleCalls logs the calls that are left. If the run goes on, those of the runtime's own tools are handed to it.
-func (r *reader) settleCalls(goesOn bool) {
+// A call that the upstream stopped to ask about is of a tool of its own, whatever name a client has declared.
+func (r *reader) settleCalls(goesOn bool, interrupts []interrupt) {
 	for _, c := range r.calls {
-		if !c.ours {
+		asked := slices.ContainsFunc(interrupts, func(i interrupt) bool { return i.callID == c.id || i.callID == "" })
+		declared := slices.ContainsFunc(r.turn.Tools, func(tool runtime.Tool) bool { return tool.Client && tool.Name == c.name })
+		if !c.ours || asked && declared {
 			c.report()
 		} else if goesOn && !c.logged {
 			r.turn.Call(c.request())

@@ -93,6 +93,9 @@ func (r *reader) text(v *voice, kind string, event gjson.Result) {
 		e.Role = "other" // An echo of the prompt, say. It is neither shown nor sent back.
 	}
 	r.say(e, event.Get("delta"))
+	if e.Role == "assistant" {
+		e.voice.cite(event)
+	}
 	switch kind {
 	case "TEXT_MESSAGE_START":
 		e.open = true
@@ -100,6 +103,23 @@ func (r *reader) text(v *voice, kind string, event gjson.Result) {
 		e.open, e.voice.text = false, nil
 		if e.queued {
 			e.voice.enqueue(e)
+		}
+	}
+}
+
+// cite logs the sources that a message, or an event of one, has in its metadata. AG-UI has no event for them.
+func (v *voice) cite(message gjson.Result) {
+	v.citations.Cite(v.Speaker, message.Get("metadata.citations"))
+}
+
+// citeSnapshot logs those of the new replies that only the snapshot has.
+func (r *reader) citeSnapshot() {
+	if r.snapshot == nil {
+		return
+	}
+	for _, m := range r.snapshot.answer {
+		if m.Get("role").Str == "assistant" && !r.past.sent[m.Get("id").Str] {
+			r.main.cite(m)
 		}
 	}
 }

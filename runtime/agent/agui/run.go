@@ -87,12 +87,14 @@ func (r *reader) end(err error) error {
 		r.addFromSnapshot(r.dropOmitted())
 	}
 	r.main.flush()
+	r.citeSnapshot()
 	for _, v := range r.subagents {
 		v.flush()
 	}
 	ending := r.run.ending
 	cancelled := ending.Get("outcome.type").Str == "cancelled"
-	r.settleCalls(!r.run.failed && !cancelled)
+	interrupts := withLangGraph(interruptsOf(ending), r.run.announced)
+	r.settleCalls(!r.run.failed && !cancelled, interrupts)
 	r.logUsage()
 	switch {
 	case r.failure != nil:
@@ -105,7 +107,7 @@ func (r *reader) end(err error) error {
 	case cancelled:
 		return runtime.ErrCancelled
 	}
-	for _, asked := range withLangGraph(interruptsOf(ending), r.run.announced) {
+	for _, asked := range interrupts {
 		r.turn.Ask(asked.question())
 	}
 	transcript := append(r.past.unkept, r.messages()...)

@@ -26,7 +26,8 @@ type voice struct {
 	// chunked has the calls that came in chunks, and may not be logged yet.
 	chunked []*call
 	// pauses counts the calls and thoughts, each of which parts the text before it from the text after.
-	pauses int
+	pauses    int
+	citations upstream.Citations
 }
 
 // keptMessage is the private data of a completed message. Its signatures are needed only if its request is cut.

@@ -69,6 +69,9 @@ func (v View) startFrom(ctx context.Context, seq int64) (int64, error) {
 
 func messageBytes(m *protocol.Message) int {
 	size := len(m.Text) + len(m.Reasoning) + len(m.Metadata) + len(m.Files)*eventBytes
+	for _, source := range m.Sources {
+		size += len(source.URL) + len(source.Title)
+	}
 	for _, call := range m.Calls {
 		size += eventBytes + len(call.Args) + len(call.Output)
 	}
@@ -163,5 +166,31 @@ func messagesOf(events []protocol.Event) (messages []protocol.Message) {
 			last.Files = append(last.Files, step.Files...)
 		}
 	}
+	addSources(messages, places, events)
 	return messages
+}
+
+// addSources gives each source to the message that it names, if that is kept. One that names
+// none goes with the agent's message before it, or else with the one after it.
+func addSources(messages []protocol.Message, places map[string]int, events []protocol.Event) {
+	next := 0
+	for i := range events {
+		e := &events[i]
+		if e.Type != protocol.Source || e.Data.SubagentID != "" {
+			continue
+		}
+		for next < len(messages) && messages[next].Seq < e.Seq {
+			next++
+		}
+		at, found := places[e.Data.MessageID]
+		if e.Data.MessageID == "" {
+			if at = next; at > 0 && messages[at-1].Role == protocol.RoleAssistant {
+				at--
+			}
+			found = at < len(messages) && messages[at].Role == protocol.RoleAssistant
+		}
+		if found {
+			messages[at].Sources = append(messages[at].Sources, protocol.MessageSource{URL: e.Data.URL, Title: e.Data.Title})
+		}
+	}
 }
