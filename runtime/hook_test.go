@@ -114,7 +114,7 @@ func TestAPromptThatTheHookDoesNotAcceptLeavesNoTrace(t *testing.T) {
 	require.Equal(t, protocol.NotFound, missing.Code)
 }
 
-func TestWhatTheHookGaveLastsThroughARestartAndAnExportAndStaysPrivate(t *testing.T) {
+func TestWhatTheHookGaveLastsThroughARestartAnExportAndAForkAndStaysPrivate(t *testing.T) {
 	t.Parallel()
 	var asked atomic.Int32
 	agent := make(puppet)
@@ -156,10 +156,14 @@ func TestWhatTheHookGaveLastsThroughARestartAndAnExportAndStaysPrivate(t *testin
 	other := runtime.Config{Store: memoryStore(t), Agent: agent}
 	_, err = runtime.Import(t.Context(), other.Store, &whole)
 	require.NoError(t, err)
-	runtimetest.Open(t, runtimetest.Start(t, other), "a").Prompt("r2", "and then?")
-	step = agent.next()
-	require.Equal(t, "private note", step.history(t)[0].Note)
-	require.Empty(t, step.System)
+	rt := runtimetest.Start(t, other)
+	require.Nil(t, rt.Fork(t.Context(), s.Key, "fork", protocol.ForkPoint{}))
+	for _, id := range []string{"a", "fork"} {
+		runtimetest.Open(t, rt, id).Prompt("r2", "and then?")
+		step = agent.next()
+		require.Equal(t, "private note", step.history(t)[0].Note)
+		require.Empty(t, step.System)
+	}
 }
 
 func TestPromptsKeepTheirOrderAtTheHookAndOnlyTheirOwnCancelWaits(t *testing.T) {

@@ -53,7 +53,7 @@ func (c Client) Prompt(ctx context.Context, request types.HookRequest) (types.Ho
 	}
 	if body.Text != nil {
 		// Taken as no change, it would store the very text that was meant to go.
-		if answer.Text = *body.Text; answer.Text == "" {
+		if answer.Text = *body.Text; answer.Text == "" && request.Text != "" {
 			return answer, errors.New("its text is empty")
 		}
 	}

@@ -26,6 +26,7 @@ func TestEachAnswerMeansWhatItSays(t *testing.T) {
 	for body, want := range map[string]types.HookAnswer{
 		"\ufeff {}\n": {},
 		`{"refuse":null,"text":null,"system":null,"note":null,"tools":null}`: {},
+		`{"text": ""}`:    {}, // as it came, beside files
 		`{"agent": null}`: {NoAgent: true},
 		`{"agent":"a","text":"t","system":"s","note":"n","tools":[]}`: {Agent: "a", Text: "t", System: "s", Note: "n", Tools: []string{}},
 	} {
@@ -47,7 +48,7 @@ func TestNonsenseIsAnErrorThatQuotesNoValue(t *testing.T) {
 		`{"headers":{"a":["hunter22"]}}`, `{}` + strings.Repeat(" ", 16<<20),
 	} {
 		client := answering(t, body)
-		_, ofPrompt := client.Prompt(t.Context(), types.HookRequest{})
+		_, ofPrompt := client.Prompt(t.Context(), types.HookRequest{Text: "hi"})
 		_, ofCredentials := client.Credentials(t.Context(), types.CredentialsRequest{})
 		for _, err := range []error{ofPrompt, ofCredentials} {
 			require.Error(t, err, "%.40s", body)

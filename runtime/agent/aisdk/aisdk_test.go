@@ -141,13 +141,15 @@ func TestTheContextGoesIntoTheBodyButNeverInPlaceOfOurs(t *testing.T) {
 		r.end("r")
 		id := r.bodies[0].Get("id").Str
 		require.Len(t, id, 36)
-		require.Equal(t, `{"id":"`+id+`","messages":[{"id":"m1","role":"user","parts":[{"text":"hello","type":"text"}]}],`+
+		about := r.bodies[0].Get("holdfast")
+		require.Equal(t, `["tester","r",{}]`, about.Get("[user,runId,claims]").Raw)
+		require.Equal(t, `{"holdfast":`+about.Raw+`,"id":"`+id+`","messages":[{"id":"m1","role":"user","parts":[{"text":"hello","type":"text"}]}],`+
 			`"page":{"n":12345678901234567890},"plan":"free","trigger":"submit-message"}`, r.bodies[0].Raw)
 		require.Equal(t, []string{"Bearer the-key", "tester"}, []string{r.headers.Get("Authorization"), r.headers.Get("Holdfast-User")})
 
 		r.Do(protocol.Frame{Type: protocol.Prompt, RunID: "list", Text: "again", Context: []byte(`[1]`)})
 		r.end("list")
-		require.Equal(t, `["id","messages","plan","trigger"]`, r.bodies[1].Get("@keys").Raw)
+		require.Equal(t, `["holdfast","id","messages","plan","trigger"]`, r.bodies[1].Get("@keys").Raw)
 		require.Equal(t, id, r.bodies[1].Get("id").Str)
 	})
 }

@@ -94,6 +94,9 @@ func (u *userSource) run(ctx context.Context, name string, call runtime.Invocati
 	if err != nil {
 		return nil, errors.New(u.granted.hide(err.Error()))
 	}
+	if text, ok := value.(string); ok {
+		return u.granted.hide(text), nil
+	}
 	return json.RawMessage(u.granted.hide(string(upstream.Marshal(value)))), nil
 }
 

@@ -104,7 +104,7 @@ func TestEachUserHasTheirOwnToolsAndConnectionWithFewerPlacesThanUsers(t *testin
 			user := fmt.Sprint("u", i%8)
 			tools := s.tools(t, user)
 			if assert.Len(t, tools, 2) && assert.Contains(t, tools, "only_"+user) {
-				assert.Equal(t, `"`+user+` Bearer [redacted] "`, callAs(t, tools["whoami"], user))
+				assert.Equal(t, user+" Bearer [redacted] ", callAs(t, tools["whoami"], user))
 			}
 		})
 	}
@@ -137,7 +137,7 @@ func TestEachCallHasFreshCredentialsAndWithoutThemNothingIsSent(t *testing.T) {
 	failure = nil
 	whoami := s.tools(t, "ann")["whoami"]
 	for round = range 2 {
-		require.Equal(t, fmt.Sprintf(`"ann Bearer [redacted] %d"`, round), callAs(t, whoami, "ann"))
+		require.Equal(t, fmt.Sprintf("ann Bearer [redacted] %d", round), callAs(t, whoami, "ann"))
 	}
 	require.Equal(t, []string{"ann"}, s.open())
 	failure = errors.New("it is down")
