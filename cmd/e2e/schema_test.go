@@ -106,6 +106,8 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 		{"post", session + "/claim", "", `{"callId":"` + callID + `","claimId":"tab"}`},
 		{"post", session + "/result", "", `{"callId":"` + callID + `","claimId":"tab","output":[1]}`},
 		{"post", session + "/fork", "", `{"sessionId":"copy","runId":"r0"}`},
+		{"post", session + "/messages", "", `{"runId":"in","ifBusy":"interrupt","messages":[{"role":"assistant","text":"hi","by":"sam","metadata":{}}]}`},
+		{"get", session + "/messages", "?before=99&limit=10", ""},
 		{"get", session + "/history", "?before=99&limit=1&compact=true", ""},
 		{"get", "/api/sessions", "?limit=1", ""},
 		{"patch", session, "", `{"title":"Named"}`},
