@@ -5,6 +5,8 @@ import { block, h } from './dom.js'
 export interface Drawn {
   element: HTMLElement
   update?(node: never): void
+  /** Hears that the user's unsent answers have changed. */
+  onAnswering?(): void
 }
 
 export type ConsoleSlots = Slots<Drawn>
@@ -44,7 +46,7 @@ export function bindNodes(container: HTMLElement, slots: ConsoleSlots, session: 
     const entry = drawn.get(node.id) ?? { node, host: h('div', node.subagentId ? 'node nested' : 'node') }
     drawn.set(node.id, entry)
     entry.node = node
-    entry.host.dataset.kind = node.kind
+    if (!entry.view) Object.assign(entry.host.dataset, { kind: node.kind, id: node.id, seq: node.seq })
     if (entry.host.dataset.status !== node.status) entry.host.dataset.status = node.status
     try {
       if (entry.view?.update) {
@@ -96,5 +98,9 @@ export function bindNodes(container: HTMLElement, slots: ConsoleSlots, session: 
     shown = nodes
   }
 
-  return { render, clear: () => render([]) }
+  function onAnswering() {
+    for (const { view } of drawn.values()) view?.onAnswering?.()
+  }
+
+  return { render, onAnswering, clear: () => render([]) }
 }

@@ -1,81 +1,131 @@
 import { isActive, type PromptOptions, type Session, type Snapshot, type UserNode } from '@holdfast/client'
+import { ask } from './dialog.js'
 import { byId, setText } from './dom.js'
+import { type Drafts, putBack } from './drafts.js'
 import { offerTools } from './tools.js'
 
+/** What the prompt box needs of the page. */
+interface Host {
+  drafts: Drafts
+  report(error?: unknown): void
+  /** Asks the user to sign in if they have to, and says whether it did. */
+  askIfRefused(): boolean
+}
+
+/** Safari ends a composition before it reports the key that did so, with this code. */
+const imeKeyCode = 229
+
 /** Runs the prompt box for one session until `signal` aborts. */
-export function openComposer(session: Session, signal: AbortSignal, report: (error?: unknown) => void) {
+export function openComposer(session: Session, signal: AbortSignal, { drafts, report, askIfRefused }: Host) {
   const form = byId<HTMLFormElement>('composer')
   const input = byId<HTMLTextAreaElement>('prompt')
   const ifBusy = byId<HTMLSelectElement>('if-busy')
   const stop = byId('stop')
   const toolsFor = offerTools(session, signal)
-  /** The run that the text in the box will replace. */
-  let editing: string | undefined
+  const draft = () => drafts.get(session.id)
+  /** The run that Stop was drawn for. */
+  let stoppable: string | undefined
 
-  function setEditing(runId: string | undefined, text: string) {
-    editing = runId
-    byId('editing').hidden = !runId
-    input.value = text
+  function showDraft() {
+    const { text, edit } = draft()
+    byId('editing').hidden = !edit
+    if (input.value !== (edit?.text ?? text)) input.value = edit?.text ?? text
   }
 
-  async function send(text: string, replaces?: string) {
+  function onInput() {
+    const { edit } = draft()
+    drafts.update(session.id, edit ? { edit: { ...edit, text: input.value } } : { text: input.value })
+  }
+
+  function endEdit() {
+    drafts.update(session.id, { edit: undefined })
+    input.focus()
+  }
+
+  async function send(text: string, { replaces, lastRunId }: PromptOptions = {}) {
     report()
+    drafts.started(session.id)
     try {
       const busy = ifBusy.hidden ? undefined : (ifBusy.value as PromptOptions['ifBusy'])
+      // The choice is for one prompt, so that the next does not interrupt by surprise.
+      ifBusy.value = 'queue'
       const agent = byId<HTMLSelectElement>('agent').value || undefined
       // An active run is the replaced one or a later one, so it is about to be forgotten anyway.
       await session.prompt(text, {
         agent,
         tools: toolsFor(text),
         replaces,
+        lastRunId,
         ifBusy: replaces ? 'interrupt' : busy,
       })
     } catch (error) {
       const { code } = error as { code: string }
-      if (['cancelled', 'user_changed'].includes(code)) return
+      if (['cancelled', 'closed', 'user_changed'].includes(code)) return
       report(error)
-      // A refused prompt goes back into the box, so that it is not lost.
-      if (input.value || signal.aborted) input.value = [text, input.value].filter(Boolean).join('\n\n')
+      // A refused prompt goes back into its session's box, so that it is not lost.
       // After a conflict, one more Enter must not erase what the user has only just been shown.
-      else setEditing(code === 'conflict' ? undefined : replaces, text)
+      const asEdit = replaces && code !== 'conflict' && !draft().edit && !draft().text
+      const edit = asEdit && { runId: replaces, text, original: '' }
+      drafts.update(session.id, edit ? { edit } : { text: putBack(text, draft().text) })
     }
   }
 
   function onSubmit(event: Event) {
     event.preventDefault()
-    if (!input.value.trim()) return
-    const [text, replaces] = [input.value, editing]
-    setEditing(undefined, '')
-    send(text, replaces)
+    const [text, { edit }] = [input.value, draft()]
+    if (!text.trim() || askIfRefused()) return
+    drafts.update(session.id, edit ? { edit: undefined } : { text: '' })
+    send(text, { replaces: edit?.runId })
   }
 
   function onKey(event: KeyboardEvent) {
-    if (event.isComposing) return
+    if (event.isComposing || event.keyCode === imeKeyCode) return
     if (event.key === 'Enter' && !event.shiftKey) onSubmit(event)
-    else if (event.key === 'Escape' && editing) setEditing(undefined, '')
+    else if (event.key === 'Escape') endEdit()
   }
 
   function onStop() {
-    session.cancel().catch(report)
+    if (stoppable) session.cancel(stoppable).catch(report)
     input.focus()
   }
 
-  // A draft comes along to the next session, but an edit belongs to its own.
-  signal.addEventListener('abort', () => editing && setEditing(undefined, ''))
   form.addEventListener('submit', onSubmit, { signal })
+  input.addEventListener('input', onInput, { signal })
   input.addEventListener('keydown', onKey, { signal })
   stop.addEventListener('click', onStop, { signal })
-  byId('cancel-edit').addEventListener('click', () => setEditing(undefined, ''), { signal })
+  byId('cancel-edit').addEventListener('click', endEdit, { signal })
+  ifBusy.value = 'queue'
+  drafts.onChange(showDraft)
+  showDraft()
 
   return {
     send,
-    edit(node: UserNode) {
-      setEditing(node.runId, node.text)
+    edit({ runId, text: original }: UserNode) {
+      const { text, edit } = draft()
+      if (edit?.runId !== runId) {
+        const unsent = edit && edit.text !== edit.original ? edit.text : ''
+        drafts.update(session.id, { text: putBack(unsent, text), edit: { runId, text: original, original } })
+      }
       input.focus()
     },
-    render({ run }: Snapshot) {
-      if (stop.hidden === isActive(run)) stop.hidden = ifBusy.hidden = !isActive(run)
-      setText(byId('run'), describe(run))
+    async regenerate({ runId, seq, text }: UserNode) {
+      const { nodes, run } = session.getSnapshot()
+      const later = new Set(nodes.filter((node) => node.seq > seq).map((node) => node.runId))
+      later.delete(runId)
+      const turns = later.size === 1 ? 'the turn' : `the ${later.size} turns`
+      const warning = `This also replaces ${turns} after it. “Open version” brings back the conversation as it is now.`
+      const question = { title: 'Regenerate from here?', text: warning, action: 'Replace', danger: true }
+      if (later.size && (await ask(question)) === undefined) return
+      await send(text, { replaces: runId, lastRunId: run?.runId })
+    },
+    render({ run, cancelling }: Snapshot) {
+      stoppable = isActive(run) ? run.runId : undefined
+      if (stop.hidden === !!stoppable) {
+        stop.hidden = ifBusy.hidden = !stoppable
+        ifBusy.value = 'queue'
+      }
+      const stopping = cancelling.some(({ runId }) => runId === stoppable)
+      setText(byId('run'), stopping ? 'Stopping…' : describe(run))
     },
   }
 }

@@ -39,7 +39,9 @@ export const block = (value: unknown) => h('pre', { tabIndex: 0 }, pretty(value)
 /** Strokes on a 16 by 16 grid. */
 const paths = {
   branch: 'M4 2v6a3 3 0 0 0 3 3h6M10.5 8.5 13 11l-2.5 2.5',
+  check: 'M3 8.5 6.5 12 13 4.5',
   close: 'M4 4l8 8M12 4l-8 8',
+  copy: 'M6 6h7.5v7.5H6zM10 3.5v-1H2.5V10h1',
   down: 'M8 3v10M4 9l4 4 4-4',
   edit: 'M3 13l.7-3L11 2.7 13.3 5 6 12.3zM9.5 4.2l2.3 2.3',
   file: 'M4 2h5l3.5 3.5V14H4zM9 2v3.5h3.5',
@@ -70,3 +72,30 @@ export function icon(name: IconName) {
 /** A button that shows only an icon. */
 export const iconButton = (name: IconName, label: string, onclick: () => void) =>
   h('button', { type: 'button', className: 'icon', title: label, ariaLabel: label, onclick }, icon(name))
+
+/** How long a Copy button shows how it went. */
+const copiedMs = 1500
+
+/** A button that copies the text which `read` gives at the click. */
+export function copyButton(label: string, read: (button: HTMLElement) => string) {
+  function show(name: IconName, title: string) {
+    button.title = button.ariaLabel = title
+    button.replaceChildren(icon(name))
+  }
+  const button = iconButton('copy', label, async () => {
+    try {
+      await navigator.clipboard.writeText(read(button))
+      show('check', 'Copied')
+      setTimeout(show, copiedMs, 'copy', label)
+    } catch {
+      show('close', 'Not copied: the browser allows it only over HTTPS, and with your permission')
+    }
+  })
+  return button
+}
+
+/** Marks a control that a read-only view hides. */
+export function writes<Control extends HTMLElement>(control: Control) {
+  control.classList.add('writes')
+  return control
+}

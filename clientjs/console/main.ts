@@ -9,11 +9,13 @@ import {
 import { tabsLink } from '@holdfast/client/tabs'
 import { declareSlots } from './binding.js'
 import { openComposer } from './composer.js'
-import { byId, h, type IconName, icon, setBadge, setText } from './dom.js'
+import { byId, h, type IconName, icon, setBadge } from './dom.js'
+import { createDrafts } from './drafts.js'
 import { createEventPanel } from './events.js'
 import { createLogin } from './login.js'
 import { createOperator } from './operator.js'
 import { createPanel } from './panels.js'
+import { createProblems } from './problems.js'
 import { createSidebar, linkTo } from './sidebar.js'
 import { openTranscript } from './transcript.js'
 import { approvals } from './views/approval.js'
@@ -44,11 +46,13 @@ let page:
   | { sessionId: string; control: AbortController; composer: ReturnType<typeof openComposer> }
   | undefined
 let dropped: Promise<unknown> | undefined
-let commandError = ''
-let connectionError = ''
+let greeted = false
 
 // A new page is the surest way to show nothing of the last user.
 const login = createLogin(() => page && location.reload())
+const drafts = createDrafts(login.user, space)
+const problems = createProblems()
+const { report } = problems
 const events = createEventPanel()
 const client = createClient({
   url: './',
@@ -64,6 +68,7 @@ const client = createClient({
 const sessions = createSessions({ url: './', token: login.token, space })
 const sessionList = createSessionList(client)
 const sidebar = createSidebar(sessionList, sessions, report, (sessionId) => {
+  drafts.update(sessionId, { text: '', edit: undefined })
   if (sessionId === page?.sessionId) location.hash = ''
 })
 const drawer = createPanel('sidebar', 'navigation', 860)
@@ -72,30 +77,17 @@ createPanel('events', 'complementary', 1240, events.draw)
 const slots = declareSlots()
 const actions: Parameters<typeof messages>[0] = {
   edit: (node) => page?.composer.edit(node),
-  regenerate: (node) => page?.composer.send(node.text, node.runId),
+  regenerate: (node) => page?.composer.regenerate(node),
   fork: (session, at) =>
     sessions.fork(session.id, at).then(({ sessionId }) => location.assign(linkTo(sessionId)), report),
 }
 for (const plugin of [messages(actions), cards(slots), approvals, readFile]) installPlugin(slots, plugin)
 
-function showProblem() {
-  const text = connectionError || commandError
-  setText(byId('problem'), text)
-  byId('problem').hidden = !text
-}
-
-/** Shows why a command failed or, with no argument, takes that away. */
-function report(error?: unknown) {
-  commandError = error ? (error as Error).message : ''
-  showProblem()
-}
-
-/** Opens the session that the address bar names, or a new one. */
+/** Opens the session that the address bar names, or else the one that a share link is for, or a new one. */
 function route() {
   login.readFragment()
   const named = new URLSearchParams(location.hash.slice(1)).get('session')
-  const sessionId =
-    named || Array.from(crypto.getRandomValues(new Uint32Array(2)), (n) => n.toString(36)).join('')
+  const sessionId = named || login.sessions?.[0] || drafts.newSessionId()
   if (!named) history.replaceState(null, '', linkTo(sessionId))
   drawer.dismiss()
   if (sessionId === page?.sessionId) return
@@ -103,7 +95,7 @@ function route() {
   page?.control.abort()
   const control = new AbortController()
   const session = client.session(sessionId, { window: Number(settings.get('window')) || undefined })
-  const composer = openComposer(session, control.signal, report)
+  const composer = openComposer(session, control.signal, { drafts, report, askIfRefused: login.askIfRefused })
   const transcript = openTranscript(session, slots, control.signal, report)
   page = { sessionId, control, composer }
   events.open(session)
@@ -111,23 +103,36 @@ function route() {
   report()
 
   function render(snapshot: Snapshot) {
-    const { connection, error } = snapshot
+    const { connection } = snapshot
     composer.render(snapshot)
     events.render(snapshot)
     setBadge(byId('connection'), connection, connectionLabels[connection])
-    connectionError = error?.message ?? ''
-    showProblem()
+    problems.render(snapshot)
     transcript(snapshot)
-    if (error?.code === 'unauthorized') login.refused(error.message)
+    login.render(snapshot)
+    if (connection === 'open' && !greeted) greet()
   }
   control.signal.addEventListener('abort', session.subscribe(render))
   render(session.getSnapshot())
   if (matchMedia('(hover: hover)').matches) byId('prompt').focus()
 }
 
+/** Fits the page to what the server offers and the token allows. If that fails, the next snapshot tries again. */
+async function greet() {
+  greeted = true
+  const token = login.token()
+  const hello = await fetch('api/hello', { headers: token ? { authorization: `Bearer ${token}` } : {} })
+    .then((response) => (response.ok ? response.json() : undefined))
+    .catch(() => undefined)
+  greeted = !!hello
+  if (!hello) return
+  document.body.classList.toggle('read-only', hello.access === 'read')
+  if (hello.access === 'admin') sessionList.subscribe(createOperator(sessions, space, report).refresh)
+  offerAgents(hello)
+}
+
 /** Offers a choice of agents, and the demo agent's commands, which would be nonsense to a real one. */
-async function offerAgents() {
-  const hello = await (await fetch('api/hello')).json()
+function offerAgents(hello: { agent: string; agents: string[] }) {
   if (hello.agents.length > 1) {
     byId('agent').append(...hello.agents.map((name: string) => new Option(name)))
     byId('agent').hidden = false
@@ -141,14 +146,6 @@ async function offerAgents() {
   }
 }
 
-/** Offers the list of all spaces, if the token is an admin's. */
-async function offerOperator() {
-  const token = login.token()
-  const response = await fetch('api/hello', { headers: token ? { authorization: `Bearer ${token}` } : {} })
-  if ((await response.json()).access !== 'admin') return
-  sessionList.subscribe(createOperator(sessions, space, report).refresh)
-}
-
 for (const button of document.querySelectorAll<HTMLElement>('[data-icon]')) {
   button.prepend(icon(button.dataset.icon as IconName))
 }
@@ -160,7 +157,20 @@ byId('drop').onclick = () => {
   dropped = new Promise((resolve) => setTimeout(resolve, dropMs))
   client.reconnect()
 }
+// By the second click of a double click, another run's button may lie under the pointer.
+addEventListener(
+  'click',
+  (event) => {
+    if (
+      event.detail < 2 ||
+      !(event.target as Element).closest('#scroller button, #composer button, dialog button')
+    )
+      return
+    event.preventDefault()
+    event.stopPropagation()
+  },
+  { capture: true },
+)
+document.body.classList.toggle('named-only', !!login.sessions)
 addEventListener('hashchange', route)
 route()
-offerAgents().catch(() => {})
-offerOperator().catch(() => {})

@@ -1,6 +1,6 @@
 import type { SessionList, SessionRow, Sessions } from '@holdfast/client'
 import { ask } from './dialog.js'
-import { byId, h, iconButton, setText } from './dom.js'
+import { byId, h, iconButton, setText, writes } from './dom.js'
 
 /** How often "5 min ago" is brought up to date. */
 const redrawMs = 10_000
@@ -25,10 +25,10 @@ export function createSidebar(
   async function rename({ sessionId, title }: SessionRow) {
     const next = await ask({
       title: 'Rename session',
-      input: { value: title, ariaLabel: 'Title' },
+      input: { value: title, ariaLabel: 'Title', pattern: '.*\\S.*', title: 'A title cannot be blank.' },
       action: 'Rename',
     })
-    if (next) await sessions.rename(sessionId, next).catch(report)
+    if (next) await sessions.rename(sessionId, next.trim()).catch(report)
   }
 
   async function remove({ sessionId, title }: SessionRow) {
@@ -49,7 +49,7 @@ export function createSidebar(
       iconButton('edit', `Rename ${name}`, () => rename(row)),
       iconButton('trash', `Delete ${name}`, () => remove(row)),
     ]
-    return h('li', {}, link, h('div', 'actions', ...buttons))
+    return h('li', {}, link, writes(h('div', 'actions', ...buttons)))
   }
 
   function titleBeyond() {

@@ -1,6 +1,7 @@
 import type { Session, Snapshot, WaitingPrompt } from '@holdfast/client'
 import { bindNodes, type ConsoleSlots } from './binding.js'
-import { byId, h, iconButton } from './dom.js'
+import { byId, h, iconButton, writes } from './dom.js'
+import { loadPlace, offsetIn, placeIn, savePlace } from './place.js'
 import { openRetrying } from './retrying.js'
 
 /** Within this many pixels of the end, the page follows the stream. */
@@ -22,6 +23,8 @@ export function openTranscript(
   const list = bindNodes(container, slots, session)
   const showRetrying = openRetrying(signal)
   let shown: Snapshot | undefined
+  /** Where the reader left this session, until the view is back there. */
+  let place = loadPlace(session.id)
   let following = true
   let lastTop = 0
 
@@ -44,8 +47,29 @@ export function openTranscript(
     scrollTo(scroller.scrollHeight)
   }
 
+  function returnToPlace({ synced, hasMore, firstSeq }: Snapshot) {
+    if (!place || !synced || (hasMore && firstSeq > place.seq)) return
+    const node = container.querySelector(`[data-id="${CSS.escape(place.nodeId)}"]`)
+    if (node) {
+      following = latest.hidden = false
+      scrollTo(scroller.scrollTop + offsetIn(scroller, node) - place.offset)
+    }
+    place = null
+  }
+
+  const leave = () => savePlace(session.id, place ?? (following ? null : placeIn(scroller)))
+
+  /** A button that is used up hands the focus to its node, so that the keyboard keeps its place. */
+  function keepFocus({ target }: Event) {
+    const button = (target as Element).closest('.answer button, #waiting button')
+    const holder = button && (button.closest<HTMLElement>('.node') ?? scroller)
+    if (holder && holder !== scroller) holder.tabIndex = -1
+    holder?.focus({ preventScroll: true })
+  }
+
   function loadIfNear() {
-    if (shown?.hasMore && shown.synced && shown.connection === 'open' && scroller.scrollTop < loadPx) {
+    const wanted = place || scroller.scrollTop < loadPx
+    if (shown?.hasMore && shown.synced && shown.connection === 'open' && wanted) {
       // The button is still there to try again, and to show why.
       session.loadOlder().catch(() => {})
     }
@@ -53,25 +77,28 @@ export function openTranscript(
 
   function waitingRow(label: string, { runId, text }: WaitingPrompt) {
     const withdraw = iconButton('close', 'Withdraw', () => session.cancel(runId).catch(report))
+    const leaving = session.getSnapshot().cancelling.some((cancel) => cancel.runId === runId)
+    withdraw.disabled = leaving
     return h(
       'div',
       `prompt ${label.toLowerCase()}`,
-      withdraw,
-      h('span', 'label', label),
+      writes(withdraw),
+      h('span', 'label', leaving ? 'Withdrawing…' : label),
       h('div', 'bubble', text),
     )
   }
 
   function render(snapshot: Snapshot) {
-    const { nodes, queued, pending } = snapshot
+    const { nodes, queued, pending, cancelling } = snapshot
     if (scroller.scrollTop !== lastTop) track()
     if (snapshot.epoch !== shown?.epoch) list.clear()
     const anchor = snapshot.firstSeq !== shown?.firstSeq ? container.querySelector('.node') : null
     const anchorTop = anchor?.getBoundingClientRect().top ?? 0
 
     list.render(nodes)
+    if (snapshot.answering !== shown?.answering) list.onAnswering()
     showRetrying(snapshot)
-    if (queued !== shown?.queued || pending !== shown.pending) {
+    if (queued !== shown?.queued || pending !== shown.pending || cancelling !== shown.cancelling) {
       byId('waiting').replaceChildren(
         ...queued.map((prompt) => waitingRow('Queued', prompt)),
         ...pending.map((prompt) => waitingRow('Sending', prompt)),
@@ -84,6 +111,7 @@ export function openTranscript(
     else if (anchor?.isConnected)
       scrollTo(scroller.scrollTop + anchor.getBoundingClientRect().top - anchorTop)
     shown = snapshot
+    returnToPlace(snapshot)
     loadIfNear()
   }
 
@@ -93,6 +121,8 @@ export function openTranscript(
   }
   scroller.tabIndex = 0
   scroller.addEventListener('scroll', onScroll, { signal })
+  scroller.addEventListener('click', keepFocus, { signal, capture: true })
+  addEventListener('pagehide', leave, { signal })
   latest.addEventListener('click', follow, { signal })
   older.addEventListener('click', () => session.loadOlder().catch(report), { signal })
   const resizes = new ResizeObserver(() => following && follow())
@@ -102,6 +132,7 @@ export function openTranscript(
     render(session.getSnapshot())
   })
   signal.addEventListener('abort', () => {
+    leave()
     resizes.disconnect()
     unsubscribe()
     list.clear()

@@ -7,7 +7,7 @@ import { build } from 'esbuild'
 const root = fileURLToPath(new URL('..', import.meta.url))
 const assets = join(root, '../gateway/console/assets')
 
-const { outputFiles, metafile } = await build({
+const options = {
   absWorkingDir: root,
   entryPoints: [
     { in: 'console/main.ts', out: 'console' },
@@ -16,7 +16,6 @@ const { outputFiles, metafile } = await build({
     { in: 'console/icon.svg', out: 'icon' },
   ],
   loader: { '.html': 'copy', '.svg': 'copy' },
-  banner: { js: '// Code generated from clientjs/console by "npm run build:console". DO NOT EDIT.' },
   outdir: assets,
   bundle: true,
   minify: true,
@@ -24,10 +23,26 @@ const { outputFiles, metafile } = await build({
   target: 'es2022',
   metafile: true,
   write: false,
-})
+}
 
-const foreign = Object.keys(metafile.inputs).filter((input) => input.includes('node_modules'))
-if (foreign.length) throw new Error(`the console may bundle only this project's code, not ${foreign}`)
+/** The licence of each package whose code is in the bundle. */
+function licences({ inputs }) {
+  const packages = Object.keys(inputs).flatMap(
+    (input) => /^.*node_modules\/(@[^/]+\/)?[^/]+/.exec(input)?.[0] ?? [],
+  )
+  return [...new Set(packages)].sort().map((folder) => {
+    const file = readdirSync(join(root, folder)).find((name) => /^licen[cs]e/i.test(name))
+    if (!file) throw new Error(`${folder} is bundled, and has no licence file`)
+    return `/*! ${basename(folder)}\n\n${readFileSync(join(root, folder, file), 'utf8').trim()}\n*/`
+  })
+}
+
+const { metafile } = await build(options)
+const { outputFiles } = await build({
+  ...options,
+  banner: { js: '// Code generated from clientjs/console by "npm run build:console". DO NOT EDIT.' },
+  footer: { js: licences(metafile).join('\n') },
+})
 
 const fresh = new Map(outputFiles.map((file) => [basename(file.path), file.text]))
 const committed = new Map(readdirSync(assets).map((name) => [name, readFileSync(join(assets, name), 'utf8')]))

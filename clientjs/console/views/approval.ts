@@ -1,6 +1,6 @@
 import type { ApprovalNode, Session } from '@holdfast/client'
 import type { ConsolePlugin } from '../binding.js'
-import { block, h, icon, setBadge } from '../dom.js'
+import { block, h, icon, setBadge, setText } from '../dom.js'
 import { fieldFor } from './fields.js'
 
 /** Draws an approval: a form while it waits, and its outcome afterwards. */
@@ -10,14 +10,8 @@ export const approvals: ConsolePlugin = ({ register }) => {
     setBadge(badge, node.status)
     const question = node.prompt || (node.callId ? 'Allow this tool call?' : 'Go on?')
     const head = h('div', 'head', icon('shield'), h('span', 'name', question), badge)
-    return {
-      element: h(
-        'div',
-        'card approval',
-        head,
-        node.status === 'waiting' ? form(node, session) : outcome(node),
-      ),
-    }
+    const body = node.status === 'waiting' ? form(node, session) : { element: outcome(node) }
+    return { ...body, element: h('div', 'card approval', head, body.element) }
   })
 }
 
@@ -31,16 +25,30 @@ function form({ approvalId, schema, expiresAt }: ApprovalNode, session: Session)
   const value = schema ? fieldFor(schema) : undefined
   const reason = h('input', { ariaLabel: 'Reason', placeholder: 'Reason (optional)' })
   const problem = h('p', { className: 'note problem', role: 'alert' })
+  const sending = h('p', { className: 'note', role: 'status' })
+
+  /** The server names the place in the value that does not fit, in the words of its validator. */
+  function explain({ message }: Error) {
+    if (!message.startsWith('value does not satisfy')) return message
+    const path = /at '\/([^']*)'/.exec(message)?.[1]?.split('/') ?? []
+    return value?.explain(path) ?? 'These values do not go together.'
+  }
+
+  function onAnswering() {
+    const given = session.getSnapshot().answering.find((it) => it.approvalId === approvalId)
+    fields.disabled = !!given
+    setText(sending, given ? `Sending your ${given.approved ? 'approval' : 'denial'}…` : '')
+  }
 
   async function answer(approved: boolean) {
-    fields.disabled = true
     problem.textContent = ''
     try {
       const given = approved ? value?.read() : undefined
+      fields.disabled = true
       await session.approve(approvalId, approved, { reason: reason.value || undefined, value: given })
     } catch (error) {
-      problem.textContent = (error as Error).message
       fields.disabled = false
+      problem.textContent = explain(error as Error)
     }
   }
 
@@ -53,5 +61,9 @@ function form({ approvalId, schema, expiresAt }: ApprovalNode, session: Session)
     h('button', { type: 'button', className: 'primary', onclick: () => answer(true) }, 'Approve'),
   )
   const expires = new Date(expiresAt).toLocaleString([], { dateStyle: 'medium', timeStyle: 'short' })
-  return h('div', 'body', fields, problem, h('p', 'note', `Expires ${expires}`))
+  onAnswering()
+  return {
+    element: h('div', 'body', fields, sending, problem, h('p', 'note', `Expires ${expires}`)),
+    onAnswering,
+  }
 }

@@ -7,7 +7,7 @@ import {
   type UserNode,
 } from '@holdfast/client'
 import type { ConsolePlugin } from '../binding.js'
-import { h, iconButton } from '../dom.js'
+import { copyButton, h, iconButton, writes } from '../dom.js'
 import { createText } from './text.js'
 
 /** What a prompt's buttons do. */
@@ -34,9 +34,12 @@ export const messages =
             : h(
                 'div',
                 'actions',
-                iconButton('edit', 'Edit', () => actions.edit(node)),
-                iconButton('redo', 'Regenerate', () => actions.regenerate(node)),
-                iconButton('branch', 'Fork from here', () => actions.fork(session, { runId: node.runId })),
+                copyButton('Copy prompt', () => node.text),
+                writes(iconButton('edit', 'Edit', () => actions.edit(node))),
+                writes(iconButton('redo', 'Regenerate', () => actions.regenerate(node))),
+                writes(
+                  iconButton('branch', 'Fork from here', () => actions.fork(session, { runId: node.runId })),
+                ),
               ),
           h('div', 'bubble', node.text),
         ),
@@ -49,14 +52,24 @@ export const messages =
 /** The mark where edits replaced turns, with a button for the conversation as it was before each. */
 function versions(seqs: readonly number[], open: (before: number) => void) {
   const buttons = seqs.map((seq, at) =>
-    h('button', { type: 'button', onclick: () => open(seq) }, `Open version ${at + 1}`),
+    h('button', { type: 'button', className: 'writes', onclick: () => open(seq) }, `Open version ${at + 1}`),
   )
   return h('div', 'versions', h('span', 'note', 'Earlier turns were replaced here'), ...buttons)
 }
 
 function reply(first: AssistantNode) {
   const text = createText('text')
-  const element = h('div', 'reply', text.element)
+  let source = ''
+  const element = h(
+    'div',
+    'reply',
+    text.element,
+    h(
+      'div',
+      'actions',
+      copyButton('Copy answer', () => source),
+    ),
+  )
   let reasoning: ReturnType<typeof createText> | undefined
   function update(node: AssistantNode) {
     const done = node.status !== 'streaming'
@@ -67,7 +80,8 @@ function reply(first: AssistantNode) {
       element.prepend(h('details', props, h('summary', {}, 'Reasoning'), reasoning.element))
     }
     reasoning?.set(node.reasoning, done)
-    text.set(node.text, done)
+    source = node.text
+    text.set(source, done)
     if (node.status === 'superseded') element.prepend(h('span', 'label', 'Superseded by a retry'))
   }
   update(first)

@@ -1,67 +1,65 @@
 import { h } from '../dom.js'
+import { type ElementShape, parseBlocks, type Shape } from './markdown.js'
 
-/** A longer line is continued in a new block, since a browser lays out a whole block for each delta. */
-const maxLine = 4000
+const drawnFrom = new WeakMap<Node, ElementShape>()
 
 /**
- * Text that grows, with a little Markdown: headings, lists, code and bold. Each line is a block of
- * its own and is only ever appended to, so a selection survives and a delta's cost stays flat.
- * Links and images stay text: a model must not make the page fetch anything.
+ * Markdown that grows. A delta parses only the last blocks again, and changes only what differs,
+ * so its cost stays flat and a selection survives.
  */
 export function createText(className: string) {
-  const element = h('div', className)
-  let length = 0
-  let fence: HTMLElement | undefined
-  let line: Text | undefined
-
-  function endLine(text: Text) {
-    const row = text.parentElement as HTMLElement
-    if (/^\s*```/.test(text.data)) {
-      row.remove()
-      fence = fence ? undefined : element.appendChild(h('pre'))
-    } else if (!fence) {
-      format(row, text)
-    }
-    line = undefined
-  }
-
-  function write(piece: string) {
-    line ??= (fence ?? element).appendChild(h('div', 'line')).appendChild(new Text())
-    const space = line.length > maxLine ? piece.indexOf(' ') + 1 : 0
-    line.appendData(space ? piece.slice(0, space) : piece)
-    if (!space) return line
-    endLine(line)
-    return write(piece.slice(space))
-  }
+  const element = h('div', `markdown ${className}`)
+  /** The text and the blocks that later deltas leave alone. */
+  let settled = { length: 0, blocks: 0 }
+  let last = { text: '', done: false }
 
   return {
     element,
     /** `text` must begin with the text that was last given. */
     set(text: string, done: boolean) {
-      const pieces = text.slice(length).split('\n')
-      length = text.length
-      const rest = pieces.pop()
-      for (const piece of pieces) endLine(write(piece))
-      if (rest) write(rest)
-      if (done && line) endLine(line)
+      if (text === last.text && done === last.done) return
+      last = { text, done }
+      if (done) settled = { length: 0, blocks: 0 }
+      const tail = text.replace(/\r\n?/g, '\n').slice(settled.length)
+      const { shapes, starts } = parseBlocks(tail, done)
+      patch(element, shapes, settled.blocks)
+      // The last block may yet turn out to be a part of the one before it.
+      const blocks = shapes.length - 2
+      if (blocks <= 0) return
+      settled.blocks += blocks
+      for (const line of tail.split('\n', starts[blocks])) settled.length += line.length + 1
     },
   }
 }
 
-/** Styles a finished line. It splits the text and moves none of it, which a selection follows. */
-function format(row: HTMLElement, text: Text) {
-  const marker = /^(#{1,6} |\s*[-*] )/.exec(text.data)?.[0]
-  if (marker) {
-    row.classList.add(marker.startsWith('#') ? 'heading' : 'item')
-    if (marker.startsWith(' ')) row.classList.add('inner')
-    text.deleteData(0, marker.length)
+/** Makes the children of `parent`, from the index `from` on, look like `shapes`. */
+function patch(parent: Node, shapes: Shape[], from = 0) {
+  let next: ChildNode | null = parent.childNodes[from] ?? null
+  for (const shape of shapes) {
+    const node: ChildNode = typeof shape === 'string' ? drawText(shape, next) : drawElement(shape, next)
+    if (!next) parent.appendChild(node)
+    else if (node !== next) next.replaceWith(node)
+    next = node.nextSibling
   }
-  const selection = getSelection()
-  for (const match of [...text.data.matchAll(/`([^`]+)`|\*\*([^*]+)\*\*/g)].reverse()) {
-    const marked = text.splitText(match.index)
-    marked.splitText(match[0].length)
-    // Replacing the end of a selection would move it.
-    if (selection?.anchorNode === marked || selection?.focusNode === marked) continue
-    marked.replaceWith(match[1] ? h('code', {}, match[1]) : h('strong', {}, match[2]))
-  }
+  while (next?.nextSibling) next.nextSibling.remove()
+  next?.remove()
+}
+
+function drawText(text: string, old: ChildNode | null) {
+  if (!(old instanceof Text)) return document.createTextNode(text)
+  const { data } = old
+  if (data === text) return old
+  let same = 0
+  while (same < data.length && data[same] === text[same]) same++
+  old.replaceData(same, data.length - same, text.slice(same))
+  return old
+}
+
+function drawElement(shape: ElementShape, old: ChildNode | null) {
+  const before = old && drawnFrom.get(old)
+  const node = old && before?.key === shape.key ? old : shape.make()
+  if (node === old && shape.source !== undefined && shape.source === before?.source) return node
+  drawnFrom.set(node, shape)
+  if (shape.children) patch(node, shape.children())
+  return node
 }

@@ -61,9 +61,7 @@ test('an object’s schema becomes a form, whose mistakes are named', async () =
   await page.getByLabel('City', { exact: true }).fill('Paris')
   const form = page.locator('.approval')
   await form.getByLabel('nights').fill('two')
-  await approve('“nights” must be a number.')
-  await form.getByLabel('nights').fill('0')
-  await approve(/does not satisfy.*nights/)
+  await approve('“nights” must be a whole number, at least 1.')
   await form.getByLabel('nights').fill('2')
   await form.getByLabel('pets').selectOption('No')
   await form.getByLabel('tags').fill('[quiet]')
@@ -71,6 +69,39 @@ test('an object’s schema becomes a form, whose mistakes are named', async () =
   await form.getByLabel('tags').fill('["quiet"]')
   await approve('Completed')
   expect(answers.at(-1)).toEqual({ city: 'Paris', nights: 2, seat: 'window', pets: false, tags: ['quiet'] })
+})
+
+test('Pydantic’s optional values, enums and nested models get controls, and refusals are in plain words', async () => {
+  const optional = (schema, title) => ({ anyOf: [schema, { type: 'null' }], default: null, title })
+  const { page, approve } = await ask({
+    $defs: {
+      Seat: { enum: ['aisle', 'window'], title: 'Seat', type: 'string' },
+      Trip: { type: 'object', properties: { code: { type: 'string', maxLength: 3 } }, required: ['code'] },
+    },
+    type: 'object',
+    properties: {
+      note: optional({ type: 'string' }, 'Note'),
+      share: optional({ type: 'number', maximum: 1 }, 'Share'),
+      seat: { $ref: '#/$defs/Seat' },
+      spare: { anyOf: [{ $ref: '#/$defs/Seat' }, { type: 'null' }] },
+      trip: { $ref: '#/$defs/Trip' },
+    },
+    required: ['seat', 'spare', 'trip'],
+  })
+  await see(page, 'Which?')
+  expect(await page.locator('.approval pre').count()).toBe(0)
+  await page.getByLabel('Note (optional)').fill('by the door')
+  await page.getByLabel(/^seat/).selectOption('aisle')
+  await page.getByLabel('trip: code').fill('CDG')
+  await page.getByLabel('Share').fill('5')
+  await approve('“Share” must be a number, at most 1.')
+  await page.getByLabel('Share').fill('.5')
+  await page.getByLabel('trip: code').fill('Paris')
+  await approve('“trip: code” must be text, at most 3 characters long.')
+  await page.getByLabel('trip: code').fill('CDG')
+  await approve('Completed')
+  const trip = { code: 'CDG' }
+  expect(answers.at(-1)).toEqual({ note: 'by the door', share: 0.5, seat: 'aisle', spare: null, trip })
 })
 
 test('a schema of a string takes the text as it is', async () => {

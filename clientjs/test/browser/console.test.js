@@ -43,7 +43,9 @@ function it(title, body, serverOptions) {
         await see(page, 'Stopped.')
         const tokens = await lastTokens(page)
         expect(tokens).toEqual(upTo(tokens.length))
-        expect(await replies(page)).toEqual(textsOf(fold(await server.log(id)), 'message.assistant'))
+        expect(await replies(page)).toEqual(
+          textsOf(fold(await server.log(id)), 'message.assistant').map((text) => text.trim()),
+        )
       }
     }
     await body({ expect, server, context, net, id, open, streams, finish })
@@ -175,7 +177,7 @@ describe.concurrent('the console', () => {
   it('edits beside a queued prompt, and never over runs that it has not seen', async (t) => {
     const page = await t.open()
     const prompts = () => t.expect.poll(() => page.locator('#nodes .bubble').allTextContents())
-    await send(page, '/approve')
+    await send(page, endless)
     await send(page, '/stream 1 0')
     await see(page, 'Queued')
     await click(page, 'Edit')
@@ -195,16 +197,22 @@ describe.concurrent('the console', () => {
   })
 
   it(
-    'gives a refused prompt back, also beside a draft in another session',
+    'gives a refused prompt back, to its own session, beside a draft',
     async ({ expect, open, net }) => {
       const page = await open()
       const [box, long] = [page.getByRole('textbox', { name: 'Prompt' }), 'x'.repeat(2000)]
       net.setOffline(true)
       await connection(page, 'reconnecting')
       await send(page, long)
-      await click(page, 'New session')
       await box.fill('a draft')
+      await click(page, 'New session')
+      await expect.poll(() => box.inputValue()).toBe('')
       net.setOffline(false)
+      await page
+        .locator('#problem')
+        .getByText(/1,?000/)
+        .waitFor()
+      await page.goBack()
       await expect.poll(() => box.inputValue()).toBe(`${long}\n\na draft`)
     },
     { args: ['--max-prompt-bytes', '1000'] },
@@ -312,7 +320,7 @@ describe.concurrent('the console', () => {
 
       await click(page, 'Sign out')
       await click(page, 'Cancel')
-      await page.locator('#sidebar').getByRole('button', { name: 'Sign in' }).click()
+      await click(page, 'Sign in')
       for (const [asks, typed] of [
         ['needs a token', 'wrong'],
         ['was refused', `Bearer ${sign('bob')} `],

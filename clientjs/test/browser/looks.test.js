@@ -4,7 +4,7 @@ import { connect } from 'node:net'
 import { LLMock } from '@copilotkit/aimock'
 import axe from 'axe-core'
 import { afterAll, beforeAll, test } from 'vitest'
-import { launch, see, send, visit } from '../support/browser.js'
+import { click, launch, see, send, visit } from '../support/browser.js'
 import { startServer } from '../support/server.js'
 import { inEachLook, walkStates } from '../support/states.js'
 
@@ -65,18 +65,24 @@ test.concurrent('a model’s Markdown is styled, its HTML stays text, and a path
 
   const problems = []
   const page = await visit(
-    await browser.newContext(),
+    await browser.newContext({ permissions: ['clipboard-read', 'clipboard-write'] }),
     `http://127.0.0.1:${mount.address().port}/agent/`,
     problems,
   )
   await send(page, 'hi')
   await see(page, 'Completed')
   await page.getByRole('heading', { name: 'hi', exact: true }).waitFor()
-  t.expect(await page.locator('.text').innerHTML()).toBe(
-    '<div class="line heading">Title</div><div class="line item">a <strong>bold</strong> <code>item</code></div>' +
-      '<pre><div class="line">&lt;script&gt;alert(1)&lt;/script&gt;</div></pre>' +
-      '<div class="line">![x](/leak) &lt;img src=x&gt;</div>',
-  )
+  t.expect(await page.locator('.text :is(h2, strong, code, pre, p)').allTextContents()).toEqual([
+    'Title',
+    'bold',
+    'item',
+    '<script>alert(1)</script>',
+    '![x](/leak) <img src=x>',
+  ])
+  await click(page, 'Copy code')
+  await t.expect
+    .poll(() => page.evaluate(() => navigator.clipboard.readText()))
+    .toBe('<script>alert(1)</script>')
   await page.close()
   t.expect(problems).toEqual([])
 })
