@@ -125,6 +125,7 @@ export interface Run {
 export interface WaitingPrompt {
   readonly runId: string
   readonly text: string
+  readonly metadata?: unknown
 }
 
 /** What a stretch of a log folds to. It is immutable, and survives JSON. */

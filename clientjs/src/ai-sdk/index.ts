@@ -3,7 +3,8 @@ import type { Client } from '../client.js'
 import { HoldfastError } from '../errors.js'
 import type { Session } from '../session.js'
 import { isActive } from '../view.js'
-import { newRunId, runOfReply, toMessages, userMessage } from './messages.js'
+import { runOfReply, toMessages, userMessage, userMessageId } from './messages.js'
+import { sendPrompt } from './prompt.js'
 import { replacing, runsOf } from './replace.js'
 import { streamRun } from './stream.js'
 
@@ -89,8 +90,8 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
       const runId = isActive(run) ? run.runId : next?.runId
       if (runId) unfinished.set(chatId, runId)
       else unfinished.delete(chatId)
-      const messages = await toMessages(nodes)
-      if (next) messages.push(userMessage(next.runId, next.text))
+      const messages = toMessages(nodes)
+      if (next) messages.push(userMessage(userMessageId(next.runId), next))
       return messages as Message[]
     },
 
@@ -108,22 +109,13 @@ async function prompt(
   agent?: string,
   shown?: Set<string>,
 ) {
-  if (message.parts.some((part) => part.type === 'file')) {
-    throw new HoldfastError('bad_frame', 'a prompt is text: upload files yourself, and name them in `body`')
-  }
-  const text = message.parts.flatMap((part) => (part.type === 'text' ? part.text : [])).join('\n\n')
   const again = options.trigger === 'regenerate-message' || options.messageId === message.id
   const edit = again ? await replacing(session, message.id, shown) : {}
   const last = options.messages.findLast((other) => other.role === 'assistant')
   // An approval that the user has walked past would hold the queue until it expired.
   const passed = last?.parts.some((part) => isToolUIPart(part) && part.state === 'approval-requested')
   if (!edit.replaces && last && passed) session.cancel(runOfReply(last.id)).catch(() => {})
-  const { runId, seq } = await session.prompt(text, {
-    runId: newRunId(message.id),
-    ...edit,
-    context: options.body,
-    agent,
-  })
+  const { runId, seq } = await sendPrompt(session, message, { ...edit, context: options.body, agent })
   shown?.add(runId)
   return streamRun(session, runId, { signal: options.abortSignal, seq })
 }

@@ -1,7 +1,7 @@
-import { readUIMessageStream, type UIMessage, type UIMessageChunk } from 'ai'
+import type { UIMessage } from 'ai'
 import { randomId } from '../ids.js'
-import type { ChatNode } from '../view.js'
-import { createChunker } from './chunks.js'
+import type { ChatNode, WaitingPrompt } from '../view.js'
+import { replyOf } from './reply.js'
 
 // useChat keeps a user message's id when it is edited or its reply is regenerated, and each of those
 // is a new run. So a runId is the message's id and a random suffix, and either leads to the other.
@@ -16,34 +16,52 @@ export const replyId = (runId: string) => runId + replySuffix
 export const runOfReply = (messageId: string) => messageId.slice(0, -replySuffix.length)
 
 /** The message that a prompt comes to. */
-export const userMessage = (runId: string, text: string): UIMessage => ({
-  id: userMessageId(runId),
+export const userMessage = (id: string, { text, metadata }: WaitingPrompt): UIMessage => ({
+  id,
   role: 'user',
+  metadata,
   parts: [{ type: 'text', text }],
 })
 
-/** The messages that a view's nodes come to: for each run its prompts, and one reply. */
-export async function toMessages(nodes: readonly ChatNode[]): Promise<UIMessage[]> {
-  const runs = new Map<string, ChatNode[]>()
+/** A prompt, those that joined it, and their reply. A run that was written in may have several. */
+interface Turn {
+  runId: string
+  promptId: string
+  replyId: string
+  nodes: [ChatNode, ...ChatNode[]]
+}
+
+/** What each turn last came to, by its first node. A delta then costs one turn, and redraws one message. */
+const made = new WeakMap<ChatNode, { nodes: ChatNode[]; prompts: UIMessage[]; reply: UIMessage }>()
+
+function messagesOf({ nodes, promptId, replyId }: Turn) {
+  let known = made.get(nodes[0])
+  if (known?.nodes.length !== nodes.length || known.nodes.some((node, at) => node !== nodes[at])) {
+    const prompts = nodes
+      .filter((node) => node.kind === 'message.user')
+      .map(
+        (node, at) =>
+          known?.prompts[at] ?? userMessage(node.joined ? userMessageId(node.joined) : promptId, node),
+      )
+    known = { nodes, prompts, reply: replyOf(replyId, nodes) }
+    made.set(nodes[0], known)
+  }
+  return known.reply.parts.length ? [...known.prompts, known.reply] : known.prompts
+}
+
+/** The messages that a view's nodes come to. */
+export function toMessages(nodes: readonly ChatNode[]): UIMessage[] {
+  const turns: Turn[] = []
   for (const node of nodes) {
-    if (!runs.has(node.runId)) runs.set(node.runId, [])
-    runs.get(node.runId)?.push(node)
-  }
-  const messages: UIMessage[] = []
-  for (const [runId, own] of runs) {
-    for (const node of own) {
-      if (node.kind === 'message.user') messages.push(userMessage(node.joined ?? runId, node.text))
+    const { runId, id } = node
+    const turn = turns.at(-1)
+    if (turn?.runId !== runId) {
+      turns.push({ runId, promptId: userMessageId(runId), replyId: replyId(runId), nodes: [node] })
+    } else if (node.kind === 'message.user' && !node.joined) {
+      turns.push({ runId, promptId: id, replyId: replyId(id), nodes: [node] })
+    } else {
+      turn.nodes.push(node)
     }
-    const stream = new ReadableStream<UIMessageChunk>({
-      start(controller) {
-        controller.enqueue({ type: 'start', messageId: replyId(runId) })
-        createChunker((chunk) => controller.enqueue(chunk)).update(own)
-        controller.close()
-      },
-    })
-    let reply: UIMessage | undefined
-    for await (const message of readUIMessageStream({ stream, terminateOnError: true })) reply = message
-    if (reply?.parts.length) messages.push(reply)
   }
-  return messages
+  return turns.flatMap(messagesOf)
 }

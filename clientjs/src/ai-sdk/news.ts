@@ -1,0 +1,65 @@
+import type { ChatInit, DataUIPart, UIDataTypes, UIMessage } from 'ai'
+import { guard, HoldfastError } from '../errors.js'
+import type { Session, Snapshot } from '../session.js'
+import { isActive, type NoticeNode } from '../view.js'
+import { createChunker } from './chunks.js'
+import { replyId } from './messages.js'
+import { replyOf } from './reply.js'
+import { stateOf } from './state.js'
+
+/** The callbacks of useChat that are about replies. */
+export type Listeners<Message extends UIMessage> = Pick<ChatInit<Message>, 'onData' | 'onFinish' | 'onError'>
+
+/** The error of a run that failed. */
+export const failureOf = ({ code, message, reason }: Pick<NoticeNode, 'code' | 'message' | 'reason'>) =>
+  new HoldfastError(code ?? 'failed', message ?? 'the run failed', false, reason)
+
+/** Tells of each run that is active or starts from now on, whichever tab began it, until the result is called. */
+export function reportNews(session: Session, listeners: () => Listeners<UIMessage>): () => void {
+  const following = new Map<string, ReturnType<typeof createChunker>>()
+  let last: Snapshot | undefined
+
+  function follow(runId: string) {
+    const chunker = createChunker((chunk) => {
+      if ('data' in chunk) guard(() => listeners().onData?.(chunk as DataUIPart<UIDataTypes>))
+    })
+    following.set(runId, chunker)
+  }
+
+  function look(view: Snapshot) {
+    if (!view.synced) return
+    if (view.epoch !== last?.epoch) following.clear()
+    const since = view.epoch === last?.epoch ? last.lastSeq : view.lastSeq
+    const active = isActive(view.run) ? view.run.runId : undefined
+    last = view
+    for (const { runId, seq } of view.nodes) {
+      if ((seq > since || runId === active) && !following.has(runId)) follow(runId)
+    }
+    for (const [runId, chunker] of following) {
+      const nodes = view.nodes.filter((node) => node.runId === runId)
+      chunker.update(nodes)
+      if (runId === active) continue
+      following.delete(runId)
+      const notice = nodes.find((node): node is NoticeNode => node.kind === 'notice')
+      const isError = notice?.status === 'failed'
+      // A run with no nodes was replaced.
+      const isAbort = !nodes.length || notice?.status === 'cancelled'
+      const reason = !notice ? 'stop' : notice.finishReason === 'length' ? 'length' : 'content-filter'
+      if (isError) guard(() => listeners().onError?.(failureOf(notice)))
+      guard(() =>
+        listeners().onFinish?.({
+          message: replyOf(replyId(runId), nodes),
+          messages: stateOf(view).messages,
+          isAbort,
+          isError,
+          isDisconnect: false,
+          finishReason: isError || isAbort ? undefined : reason,
+        }),
+      )
+    }
+  }
+
+  const stop = session.subscribe(look)
+  look(session.getSnapshot())
+  return stop
+}

@@ -1,0 +1,102 @@
+'use client'
+
+import type { ChatStatus, UIMessage } from 'ai'
+import { useEffect, useInsertionEffect, useMemo, useRef, useState, useSyncExternalStore } from 'react'
+import type { Client } from '../client.js'
+import type { SessionOptions } from '../log.js'
+import type { Session, Snapshot } from '../session.js'
+import { type ChatActions, createActions } from './actions.js'
+import { failureOf, type Listeners, reportNews } from './news.js'
+import { stateOf, type Waiting } from './state.js'
+
+/** The options of `useChat`. The latest callbacks are the ones that are called. */
+export interface UseChatOptions<Message extends UIMessage = UIMessage>
+  extends SessionOptions,
+    Listeners<Message> {
+  client: Client
+  /** The session's id. */
+  id: string
+  /** Who answers. `sendMessage(message, { metadata: { agent } })` wins over it. */
+  agent?: string
+  /** Hands back a message that will not run, so that the user need not type it again. */
+  onRefused?(message: Message, error: Error): void
+}
+
+/** What `useChat` gives. */
+export interface UseChatHelpers<Message extends UIMessage = UIMessage> extends ChatActions<Message> {
+  id: string
+  /** The conversation, and then the prompts that wait. A message that did not change keeps its identity. */
+  messages: Message[]
+  status: ChatStatus
+  /** A refusal, or why the latest run failed. An outage is none: see the snapshot's `connection`. */
+  error: Error | undefined
+  clearError(): void
+  /** The prompts that have not begun to run, by their messages' ids. */
+  waiting: ReadonlyMap<string, Waiting>
+  /** What all of this was made from. */
+  snapshot: Snapshot
+}
+
+/** The command was withdrawn, or stays stored for its user. */
+const noRefusals = ['cancelled', 'closed', 'user_changed']
+
+/** The `useChat` of the AI SDK, with no copy of the conversation: it draws the session's view. */
+export function useChat<Message extends UIMessage = UIMessage>(
+  given: UseChatOptions<Message>,
+): UseChatHelpers<Message> {
+  const options = given as unknown as UseChatOptions
+  const session = options.client.session(options.id, options)
+  const snapshot = useSyncExternalStore(session.subscribe, session.getSnapshot, session.getServerSnapshot)
+  const state = useMemo(() => stateOf(snapshot), [snapshot])
+
+  const { run, epoch } = snapshot
+  const [refusal, setRefusal] = useState<{ session: Session; epoch: number; error: Error }>()
+  const [cleared, setCleared] = useState<Error[]>([])
+  const failure = useMemo(() => (run?.status === 'failed' ? failureOf(run) : undefined), [run])
+  const errors = [
+    refusal?.session === session && refusal.epoch === epoch && refusal.error,
+    snapshot.error?.code !== 'unavailable' && snapshot.error,
+    !state.current && failure,
+  ].filter((error) => error instanceof Error)
+  const error = errors.find((each) => !cleared.includes(each))
+
+  const latest = useRef({ options, state, session, errors })
+  // Before any other effect, since a child's may send a message.
+  useInsertionEffect(() => {
+    latest.current = { options, state, session, errors }
+  })
+
+  const actions = useMemo(() => {
+    const isShown = () => latest.current.session === session
+    async function attempt(action: () => Promise<unknown>, typed?: UIMessage) {
+      setRefusal(undefined)
+      const { options } = latest.current
+      try {
+        await action()
+      } catch (cause) {
+        const error = cause as Error & { code: string }
+        if (noRefusals.includes(error.code)) return
+        setRefusal({ session, epoch: session.getSnapshot().epoch, error })
+        // The page may have gone on to another chat, whose callbacks this is not for.
+        const { onError, onRefused } = isShown() ? latest.current.options : options
+        onError?.(error)
+        if (typed) onRefused?.(typed, error)
+      }
+    }
+    return {
+      ...createActions(session, {
+        shown: () => (isShown() ? latest.current.state : stateOf(session.getSnapshot())),
+        promptOptions: () => ({ agent: latest.current.options.agent }),
+        attempt,
+      }),
+      clearError: () => setCleared(latest.current.errors),
+    }
+  }, [session])
+
+  useEffect(() => reportNews(session, () => latest.current.options), [session])
+
+  const { messages, waiting } = state
+  const status = error && !state.current ? 'error' : state.status
+  const helpers: UseChatHelpers = { ...actions, id: session.id, messages, status, error, waiting, snapshot }
+  return helpers as unknown as UseChatHelpers<Message>
+}

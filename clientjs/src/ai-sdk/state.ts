@@ -1,0 +1,72 @@
+import type { ChatStatus, UIMessage } from 'ai'
+import type { Snapshot } from '../session.js'
+import { type ChatNode, isActive, type WaitingPrompt } from '../view.js'
+import { toMessages, userMessage, userMessageId } from './messages.js'
+
+/** A snapshot in the terms of useChat. */
+export interface ChatState {
+  snapshot: Snapshot
+  messages: UIMessage[]
+  status: Exclude<ChatStatus, 'error'>
+  /** The prompts among `messages` that have not begun to run, by their messages' ids. */
+  waiting: ReadonlyMap<string, Waiting>
+  /** The run that Stop ends. */
+  current?: string
+  /** Whether that run waits for the user to answer an approval. */
+  asks: boolean
+}
+
+/** A prompt that the server has `queued`, or that is still `pending` on its way there. */
+export interface Waiting extends WaitingPrompt {
+  readonly state: 'queued' | 'pending'
+  readonly replaces?: string
+}
+
+/** Shows the log as it will be once the outbox has been sent, as far as that can be known. */
+export function stateOf(snapshot: Snapshot): ChatState {
+  const { run, queued, pending, cancelling } = snapshot
+  const prompts = [
+    ...queued.map((prompt): Waiting => ({ ...prompt, state: 'queued' })),
+    ...pending.map((prompt): Waiting => ({ ...prompt, state: 'pending' })),
+  ].filter(({ runId }) => !cancelling.some((cancel) => cancel.runId === runId))
+  // An edit goes before the queue, and takes the place of all from its message on.
+  const edits = prompts.filter(({ replaces }) => replaces)
+  const ordered = [...edits, ...prompts.filter(({ replaces }) => !replaces)]
+  const replaced = new Set(edits.map(({ replaces = '' }) => userMessageId(replaces)))
+  const nodes = answered(snapshot)
+  const logged = toMessages(nodes)
+  const cut = logged.findIndex(({ id }) => replaced.has(id))
+  const kept = cut < 0 ? logged : logged.slice(0, cut)
+
+  const active = isActive(run) && cut < 0 ? run.runId : undefined
+  const asks = nodes.some((node) => node.runId === active && isOpen(node))
+  const current = active ?? ordered[0]?.runId
+  const streams = active && kept.at(-1)?.role === 'assistant'
+  return {
+    snapshot,
+    messages: [...kept, ...ordered.map((prompt) => userMessage(userMessageId(prompt.runId), prompt))],
+    status: asks || !current ? 'ready' : streams ? 'streaming' : 'submitted',
+    waiting: new Map(ordered.map((prompt) => [userMessageId(prompt.runId), prompt])),
+    current,
+    asks,
+  }
+}
+
+const isOpen = (node: ChatNode) => node.kind === 'approval' && node.status === 'waiting'
+
+/** The nodes, with the answers and the cancels that are on their way. */
+function answered({ nodes, answering, cancelling }: Snapshot): ChatNode[] {
+  return nodes.map((node) => {
+    if (node.kind !== 'approval' || !isOpen(node)) return node
+    const answer = answering.find(({ approvalId }) => approvalId === node.approvalId)
+    if (answer) {
+      return {
+        ...node,
+        status: answer.approved ? 'approved' : 'denied',
+        reason: answer.reason,
+        value: answer.value,
+      }
+    }
+    return cancelling.some(({ runId }) => runId === node.runId) ? { ...node, status: 'cancelled' } : node
+  })
+}
