@@ -14,7 +14,7 @@ const (
 	leastGCPercent = 25
 	// Past roomyHeap, garbage may grow only to scanFactor times what a collection must look into.
 	// Buffers are not looked into, so a heap that is large because of them is cheap to collect.
-	roomyHeap  = 320 << 20
+	roomyHeap  = 128 << 20
 	scanFactor = 8
 	// A second with less allocation than quietBytes is quiet, and worthBytes of garbage are worth a collection.
 	quietBytes = 256 << 10

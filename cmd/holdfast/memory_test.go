@@ -11,7 +11,8 @@ func TestOnlyAHeapThatIsLargeWithBuffersIsCollectedSooner(t *testing.T) {
 		"at the start":        {0, 0, 200},
 		"a quiet server":      {40, 2, 200},
 		"thousands of runs":   {300, 80, 200},
-		"full store buffers":  {160, 4, 100},
+		"full store buffers":  {160, 4, 25},
+		"a thousand runs":     {100, 12, 75},
 		"large events on top": {400, 4, 25},
 	} {
 		require.Equal(t, c.percent, percentFor(c.liveMiB<<20, c.scannedMiB<<20), name)
