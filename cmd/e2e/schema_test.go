@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit"
+	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	rtest "github.com/holdfast-gateway/holdfast/runtime/runtimetest"
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -96,6 +97,10 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 		}
 		delete(untried, "parameters "+path)
 	}
+	for _, route := range gateway.Routes() {
+		method, path, _ := strings.Cut(route, " ")
+		require.True(t, untried[strings.ToLower(method)+" "+path], "openapi.json lacks %s", route)
+	}
 
 	const session = "/api/sessions/{id}"
 	for _, c := range []struct{ method, path, query, body string }{
@@ -129,6 +134,12 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 			require.NoError(t, schemaAt(t, fmt.Sprintf("%s/responses/%d/content/application~1json/schema", operation, status))(body))
 		}
 		delete(untried, c.method+" "+c.path)
+	}
+	for _, method := range []string{"put", "get"} { // their bodies are a file's bytes
+		const file = session + "/files/{fileId}"
+		status, body := server.Do(strings.ToUpper(method), "/api/sessions/b/files/f", "abc", "Content-Type", "text/plain")
+		require.Contains(t, string(spec.Paths[file][method]), fmt.Sprintf(`"%d"`, status), body)
+		delete(untried, method+" "+file)
 	}
 	first, _ := server.Stream("/api/sessions/a/events?after=-1&afterTime=0&window=1&compact=true").Next()
 	require.NoError(t, schemaAt(t, "protocol.schema.json#/$defs/ack")(first.Data))
