@@ -13,6 +13,8 @@ export default defineConfig({
       // These mostly wait, so many can run at once. Pages take a core each.
       { extends: true, test: { name: 'node', include: ['test/*.test.{js,jsx}'], maxConcurrency: 8 } },
       { extends: true, test: { name: 'browser', include: ['test/browser/*.test.js'], maxConcurrency: 3 } },
+      // Firefox and WebKitGTK, which only "make test-browsers" needs.
+      { extends: true, test: { name: 'engines', include: ['test/engines/*.test.js'] } },
     ],
   },
 })
