@@ -12,7 +12,7 @@ FORMAT1   := ac8e117
 # Python's frameworks and linters, about 400 MB.
 VENV      := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/holdfast-agents
 
-.PHONY: build test test-quick test-long test-agents test-live test-install lint lint-python bench client dist tools venv clean
+.PHONY: build test test-quick test-long test-agents test-browsers test-live test-install lint lint-python bench client dist tools venv clean
 
 build:
 	$(GO_BUILD) -o bin/holdfast ./cmd/holdfast
@@ -36,10 +36,15 @@ test-long: build
 	go test -count=1 -timeout=30m -run 'WebhooksOfEachRun' ./cmd/e2e
 	go test -count=1 -parallel=2 -run 'AGreedyUser' ./cmd/e2e
 	go test -count=1 -run 'BoundedMemory' ./runtime/agent/mcp
+	cd clientjs && npm test -- test/browser/markdown.test.js
 
 # Pydantic AI and LangGraph behind the binary. HOLDFAST_TEST_LONG=1 tries 100 moments of each fault.
 test-agents: venv build
 	HOLDFAST_TEST_PYTHON=$(VENV)/bin/python CGO_ENABLED=0 go test -tags agents -count=1 -timeout=30m -run '^TestPython' ./cmd/e2e
+
+# The console in Debian's Firefox and WebKitGTK.
+test-browsers: $(MODULES) build
+	cd clientjs && npm run test:browsers
 
 # A real model and a real Python agent. The first run downloads about 1 GB.
 test-live: build
