@@ -91,6 +91,27 @@ func TestATitleLosesThePromptThatRetentionRemovesUnlessAUserSetIt(t *testing.T) 
 	})
 }
 
+func TestATitleLosesAnAssistantsMessageThatRetentionRemoves(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		s := startStory(t, emptyStore(t), time.Minute)
+		file := protocol.File{URL: "https://example.com/a", MediaType: "image/png", Name: "secret"}
+		for id, m := range map[string]protocol.NewMessage{"text": {Text: "secret"}, "file": {Files: []protocol.File{file}}} {
+			m.Role = protocol.RoleAssistant
+			session, batch := s.named(id), protocol.MessagesCommand{RunID: "in", Messages: []protocol.NewMessage{m}}
+			title := func() string {
+				row, _ := s.Runtime.Session(t.Context(), session.Key)
+				return row.Title
+			}
+			require.Nil(t, s.Runtime.Do(t.Context(), runtime.Command{Session: session.Key, User: "sam", Body: batch}).Error)
+			require.Equal(t, "secret", title())
+			time.Sleep(40 * time.Second)
+			session.tell("r1", "say 1")
+			time.Sleep(30 * time.Second)
+			require.Equal(t, "say 1", title(), id)
+		}
+	})
+}
+
 func TestRetentionNeverTouchesAnActiveRunAQueuedPromptOrAnApproval(t *testing.T) {
 	inFakeTime(t, func(t *testing.T) {
 		s := startStory(t, emptyStore(t), 10*time.Second)

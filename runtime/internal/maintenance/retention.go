@@ -91,6 +91,9 @@ func titleAt(ctx context.Context, s logread.Snapshot, seq int64) (string, error)
 	if err == nil && event.Type == protocol.MessageStarted { // written in, with no prompt
 		event, err = s.Event(ctx, seq+2)
 	}
+	if event.Type == protocol.FileEvent {
+		event.Data.Files = []protocol.File{event.Data.File()}
+	}
 	return machine.TitleOfMessage(event.Data.Text, event.Data.Files), err
 }
 

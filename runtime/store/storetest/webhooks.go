@@ -27,14 +27,14 @@ func (f *fixture) notify(k store.Key, ids ...string) {
 }
 
 // take checks the ids of all that can be taken now, one look at a time, and gives those webhooks by id.
-func (f *fixture) take(lease int64, want ...string) map[string]store.QueuedWebhook {
+func (f *fixture) take(want ...string) map[string]store.QueuedWebhook {
 	f.Helper()
 	byID := map[string]store.QueuedWebhook{}
 	var ids []string
 	for more := true; more; {
 		var taken []store.QueuedWebhook
 		var err error
-		taken, more, err = f.db.TakeWebhooks(f.Context(), 1, lease)
+		taken, more, err = f.db.TakeWebhooks(f.Context(), 1, forLong)
 		f.ok(err)
 		for _, h := range taken {
 			f.same("the body", string(h.Body), "\x00"+h.ID)
@@ -62,9 +62,9 @@ func webhookLines(f *fixture) {
 	f.backlog(0, 0)
 	f.notify(store.Key{Space: "a", ID: "bc"}, "a1", "a2")
 	f.notify(store.Key{Space: "ab", ID: "c"}, "b1")
-	taken := f.take(forLong, "a1", "b1")
+	taken := f.take("a1", "b1")
 	f.notify(store.Key{Space: "a", ID: "bc"}, "a3")
-	f.take(forLong)
+	f.take()
 	f.backlog(4, taken["a1"].Time)
 
 	failed := taken["a1"]
@@ -72,22 +72,22 @@ func webhookLines(f *fixture) {
 	f.settle(store.Settlement{QueuedWebhook: failed}, store.Settlement{QueuedWebhook: taken["b1"], Done: true})
 	f.reopen()
 	f.backlog(3, failed.Time)
-	f.same("a webhook that is due again", f.take(forLong, "a1")["a1"], failed)
+	f.same("a webhook that is due again", f.take("a1")["a1"], failed)
 	f.settle(store.Settlement{QueuedWebhook: failed, After: forLong})
-	f.take(forLong)
+	f.take()
 
 	f.settle(store.Settlement{QueuedWebhook: failed, Done: true})
-	second := f.take(forLong, "a2")["a2"]
+	second := f.take("a2")["a2"]
 	f.settle(store.Settlement{QueuedWebhook: failed, Done: true})
 	f.settle(store.Settlement{QueuedWebhook: failed})
-	f.take(forLong)
+	f.take()
 	f.settle(store.Settlement{QueuedWebhook: second, Done: true})
-	f.backlog(1, f.take(forLong, "a3")["a3"].Time)
+	f.backlog(1, f.take("a3")["a3"].Time)
 
 	f.ok(f.db.DropWebhooks(f.Context()))
 	f.backlog(0, 0)
 	f.notify(store.Key{Space: "a", ID: "bc"}, "a4")
-	f.take(forLong, "a4")
+	f.take("a4")
 }
 
 func webhookLeases(f *fixture) {
@@ -101,7 +101,7 @@ func webhookLeases(f *fixture) {
 	f.ok(err)
 	f.same("the number taken", len(taken), 1)
 	time.Sleep(5 * time.Millisecond)
-	f.take(forLong, "a1")
+	f.take("a1")
 }
 
 // webhookTakers has as many takers as the store allows, while webhooks are added.
