@@ -198,7 +198,7 @@ func (m *model) requireSeen(t *rapid.T, started protocol.Event, inputs []Input) 
 func (m *model) command(t *rapid.T) Input {
 	runID := fmt.Sprint("r", rapid.IntRange(0, 12).Draw(t, "run"))
 	in := Input{}
-	switch rapid.IntRange(0, 5).Draw(t, "command") {
+	switch rapid.IntRange(0, 7).Draw(t, "command") {
 	case 0:
 		in.Action = cancel{rapid.SampledFrom([]string{"", runID}).Draw(t, "target")}
 	case 1, 2:
@@ -209,6 +209,15 @@ func (m *model) command(t *rapid.T) Input {
 			}
 		}
 		in.Action = ActionOf(protocol.ApproveCommand{ApprovalID: id, Approved: rapid.Bool().Draw(t, "yes")}, Sender{User: "u"}, nil)
+	case 3, 4:
+		claim := protocol.ClaimCommand{CallID: "none", ClaimID: rapid.SampledFrom([]string{"tab1", "tab2"}).Draw(t, "tab")}
+		for _, e := range m.events {
+			if e.Type == protocol.ToolCall && rapid.Bool().Draw(t, "this") {
+				claim.CallID = e.Data.CallID
+			}
+		}
+		commands := []protocol.Command{claim, protocol.ResultCommand{ClaimCommand: claim, Output: m.args[claim.CallID]}}
+		in.Action = ActionOf(rapid.SampledFrom(commands).Draw(t, "claimOrResult"), Sender{User: "u"}, nil)
 	default:
 		in.Action = ActionOf(protocol.PromptCommand{
 			RunID: runID, Text: runID,
@@ -279,10 +288,11 @@ func (m *model) work(t *rapid.T, st *State) (inputs []Input) {
 	}
 	if rapid.Bool().Draw(t, "ends") {
 		end := EndStep{KeepOpen: rapid.Bool().Draw(t, "keepOpen")}
-		end.Calls = rapid.SliceOfN(rapid.SampledFrom([]PlannedCall{{}, {NeedsApproval: true}, {Refusal: "no"}}), 0, 3).Draw(t, "calls")
+		end.Calls = rapid.SliceOfN(rapid.SampledFrom([]PlannedCall{{}, {NeedsApproval: true}, {Client: true}, {Refusal: "no"}}), 0, 3).Draw(t, "calls")
 		for i := range end.Calls {
 			end.Calls[i].CallRequest = m.request(i)
 		}
+		end.Delegated = rapid.SampledFrom([][]string{nil, {"x"}}).Draw(t, "delegated")
 		end.Questions = rapid.SliceOfN(rapid.SampledFrom([]types.Question{{Prompt: "?"}, {Schema: json.RawMessage("true")}}), 0, 1).Draw(t, "questions")
 		end.Failure = rapid.SampledFrom([]*types.RunError{nil, nil, nil, {Code: "x", Message: "y"}}).Draw(t, "failure")
 		inputs = append(inputs, m.output(st, Output{Op: end}))
@@ -297,7 +307,7 @@ func (m *model) restart() {
 }
 
 func TestDecideKeepsItsInvariantsUnderAnyInputsAndCrashes(t *testing.T) {
-	rules := Rules{MaxSteps: 6, ApprovalMillis: 60_000, LeaseMillis: 8_000, QueuedPrompts: 3, RunTextBytes: 1 << 20, RunDataBytes: 1 << 20}
+	rules := Rules{MaxSteps: 6, ApprovalMillis: 60_000, ToolMillis: 20_000, LeaseMillis: 8_000, QueuedPrompts: 3, RunTextBytes: 1 << 20, RunDataBytes: 1 << 20}
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{args: map[string]json.RawMessage{}, cut: map[int64]bool{}}
 		m.stored = stored{entries: map[string][]byte{}, acked: map[string]int64{}, starts: map[string]int64{}}
