@@ -123,6 +123,24 @@ func TestPythonLangGraphWithoutClaims(t *testing.T) {
 			c.answers(turn[0], turn[3])
 		}
 	})
+	t.Run("a fork has a thread of its own, with the turns up to its run", func(t *testing.T) {
+		server := testkit.Serve(t, nil, "--agent", "agui", "--agent-url", url+"/default")
+		c := graphChat{agentOpen(t, server), url}
+		for _, text := range []string{"one", "two"} {
+			c.prompt(text, text)
+			c.ended(text)
+		}
+		// The helpers read the session "a", so the fork takes the place of its original.
+		for _, request := range [][3]string{
+			{"POST", "a/fork", `{"sessionId":"b","runId":"one"}`}, {"DELETE", "a", ""}, {"POST", "b/fork", `{"sessionId":"a"}`},
+		} {
+			status, body := server.Do(request[0], "/api/sessions/"+request[1], request[2])
+			require.Less(t, status, http.StatusMultipleChoices, body)
+		}
+		c = graphChat{agentOpen(t, server), url}
+		c.prompt("three", "three")
+		c.answers("three", "Heard one,answer,three")
+	})
 	run("a blocked prompt never reaches the model", "/default", func(_ *testing.T, c graphChat) {
 		c.prompt("r1", "forbidden")
 		c.expect("r1", "run.failed …Not allowed.")
