@@ -3,7 +3,7 @@ import { randomId } from './ids.js'
 import { backoff } from './links/dialer.js'
 import type { Acks, Command, ToolDeclaration, ToolEnding } from './protocol.js'
 import type { Session, Snapshot } from './session.js'
-import type { ToolCallNode } from './view.js'
+import { type ChatNode, isActive, type ToolCallNode } from './view.js'
 
 /** A function of the page that the agent may call. */
 export interface BrowserTool extends Omit<ToolDeclaration, 'name'> {
@@ -35,52 +35,49 @@ export function registerTools(session: Session, tools: Record<string, BrowserToo
   return { declared, stop }
 }
 
-/**
- * Claims each call for a client that `wants` picks, and calls `run` if the claim is granted. What `run` gives or
- * throws is the result; if it gives nothing, `answerCall` can later. Gives a function that takes no more calls.
- */
-export function takeCalls(
-  session: Session,
-  wants: (call: ToolCallNode) => boolean,
-  run: (call: ToolCallNode, signal: AbortSignal) => Promise<ToolResult | undefined>,
-): () => void {
-  const { claimId, taken } = claimsOf(session)
+/** What a granted call runs. What it gives or throws is the result; if it gives nothing, `answerCall` can later. */
+type Run = (call: ToolCallNode, signal: AbortSignal) => Promise<ToolResult | undefined>
 
-  async function take(call: ToolCallNode, key: string) {
-    const { callId } = call
-    taken.add(key)
-    const { signal, release } = follow(session, callId)
-    try {
-      const claim = { type: 'claim', sessionId: session.id, callId, claimId } as const
-      const verdict = await insist(session, claim, signal).catch((error) => {
-        // It has not run, so a later view of the log may try again.
-        if (signal.aborted) taken.delete(key)
-        throw error
-      })
-      if (!verdict.granted || signal.aborted) return
-      const result = await run(call, signal).catch((error) => ({ error: messageOf(error) }))
-      if (result && !signal.aborted) await answerCall(session, callId, result)
-    } finally {
-      release()
-    }
-  }
+/** Whether a node is a call that waits for a page's result. */
+export const awaitsClient = (node: ChatNode): node is ToolCallNode & { client: true } =>
+  node.kind === 'tool-call' && !!node.client && node.status === 'running'
 
-  let seen: Snapshot['nodes'] | undefined
+/** Does `runCall` for each waiting call that `wants` picks. Gives a function that takes no more calls. */
+export function takeCalls(session: Session, wants: (call: ToolCallNode) => boolean, run: Run): () => void {
+  const { taken } = claimsOf(session)
   function look({ nodes, synced, run: latest }: Snapshot) {
-    if (!synced || nodes === seen) return
-    seen = nodes
-    for (let at = nodes.length - 1; latest && nodes[at]?.runId === latest.runId; at--) {
-      const call = nodes[at]
-      if (call?.kind !== 'tool-call' || !call.client || call.status !== 'running') continue
-      // A session that was deleted uses the same ids again.
-      const key = `${call.callId} ${call.time}`
-      // A refusal means that the call is another user's, or is over.
-      if (!taken.has(key) && wants(call)) take(call, key).catch(() => {})
+    if (!synced || !isActive(latest)) return
+    for (let at = nodes.length - 1; nodes[at]?.runId === latest.runId; at--) {
+      const node = nodes[at] as ChatNode
+      if (awaitsClient(node) && !taken.has(keyOf(node)) && wants(node)) runCall(session, node.callId, run)
     }
   }
   const stop = session.subscribe(look)
   look(session.getSnapshot())
   return stop
+}
+
+/** Claims a call once it waits for a page, and runs it if the claim is granted. A page does so once, however often it is asked. */
+export async function runCall(session: Session, callId: string, run: Run): Promise<void> {
+  const { claimId, taken } = claimsOf(session)
+  const { signal, release, delegated } = follow(session, callId)
+  try {
+    await delegated
+    const call = callIn(session.getSnapshot(), callId)
+    if (!call || signal.aborted || taken.has(keyOf(call))) return
+    taken.add(keyOf(call))
+    // A refusal means that the call is another user's.
+    const claim = { type: 'claim', sessionId: session.id, callId, claimId } as const
+    const verdict = await insist(session, claim, signal).catch(() => undefined)
+    // It has not run, so a later view of the log may try again.
+    if (signal.aborted) taken.delete(keyOf(call))
+    if (!verdict?.granted || signal.aborted) return
+    const result = await run(call, signal).catch((error) => ({ error: messageOf(error) }))
+    // If no result gets through, the call's deadline ends it.
+    if (result && !signal.aborted) await answerCall(session, callId, result).catch(() => {})
+  } finally {
+    release()
+  }
 }
 
 /**
@@ -118,6 +115,9 @@ function claimsOf(session: Session) {
   claims.set(session, known)
   return known
 }
+
+/** A session that was deleted uses the same ids again. */
+const keyOf = ({ callId, time }: ToolCallNode) => `${callId} ${time}`
 
 const messageOf = (error: unknown) => String((error as Error | undefined)?.message ?? error).slice(0, 8000)
 

@@ -18,10 +18,10 @@ test('the core is at most 8,000 bytes gzipped, and holds no other package', asyn
   expect(inputs.filter((input) => input.includes('node_modules'))).toEqual([])
 })
 
-test('the snippets in docs/client.md type-check', async () => {
-  const snippets = [...read('../docs/client.md').matchAll(/^```tsx?\r?\n(.*?)^```/gms)].map(
-    (match) => match[1],
-  )
+test('the snippets in the client’s docs type-check', async () => {
+  const snippets = [
+    ...(read('../docs/client.md') + read('../docs/browser-tools.md')).matchAll(/^```tsx?\r?\n(.*?)^```/gms),
+  ].map((match) => match[1])
   expect(snippets.length).toBeGreaterThan(5)
   const folder = mkdtempSync(join(root, 'snippets-'))
   onTestFinished(() => rmSync(folder, { recursive: true }))
@@ -30,6 +30,7 @@ test('the snippets in docs/client.md type-check', async () => {
     declare const session: import('@holdfast/client').Session
     declare const slots: import('@holdfast/client').Slots<string>
     declare const url: string
+    declare function draw(what: unknown): void
     declare const auth: { getToken(options: { skipCache: boolean }): Promise<string | null> }`
   writeFileSync(join(folder, 'given.d.ts'), given)
   writeFileSync(
@@ -67,7 +68,7 @@ test('the client writes each command of the vectors as it stands there', async (
 test('a session id goes into a URL only if the vectors call it valid', () => {
   for (const { frame, error } of frames.filter(({ frame }) => typeof frame.sessionId === 'string')) {
     if (!error) expect(sessionPath(frame.sessionId)).toBe(`sessions/${frame.sessionId}`)
-    else if (error.field === 'sessionId' && frame.type !== 'ping')
+    else if (error.field === 'sessionId' && !['ping', 'watch'].includes(frame.type))
       expect(() => sessionPath(frame.sessionId)).toThrow('sessionId')
   }
   expect.hasAssertions()

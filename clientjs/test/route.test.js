@@ -2,7 +2,7 @@
 import { once } from 'node:events'
 import { Chat } from '@ai-sdk/react'
 import { createClient } from '@holdfast/client'
-import { approvalsAnswered, createChatTransport } from '@holdfast/client/ai-sdk'
+import { approvalsAnswered, claimedOnToolCall, createChatTransport } from '@holdfast/client/ai-sdk'
 import { serve } from '@hono/node-server'
 import * as v7 from 'ai'
 import * as v6 from 'ai-v6'
@@ -116,7 +116,7 @@ describe.for([
 
     const [sent, wanted] = [route.seen(`${id} through`), route.seen(`${id} direct`)]
     t.expect(without(sent.prompts)).toEqual(without(wanted.prompts))
-    t.expect(without(sent.bodies, 'tag', 'messageId', 'signature')).toEqual(
+    t.expect(without(sent.bodies, 'holdfast', 'tag', 'messageId', 'signature')).toEqual(
       without(wanted.bodies, 'tag', 'messageId', 'signature'),
     )
     t.expect(JSON.stringify(sent.prompts)).toContain('secret')
@@ -141,12 +141,45 @@ describe.for([
     ])
   })
 
-  test.concurrent('a page that sends each finished call back is told once that it cannot', async (t) => {
-    const chat = await load(t, 'back', {
-      sendAutomaticallyWhen: v7.lastAssistantMessageIsCompleteWithToolCalls,
+  test.concurrent('a tool with no execute runs in one page, and the model hears of it as it does directly', async (t) => {
+    const ran = []
+    const sendAutomaticallyWhen = v7.lastAssistantMessageIsCompleteWithToolCalls
+    const locating =
+      (chat, tag) =>
+      ({ toolCall: { toolCallId } }) => {
+        ran.push(tag)
+        chat().addToolOutput({ tool: 'locate', toolCallId, output: { city: 'Oslo' } })
+      }
+    const isDone = (chat) => chat.status === 'ready' && chat.lastMessage.parts.at(-1).text === 'Done.'
+    const transport = new v7.DefaultChatTransport({ api, body: { tag: 'where direct' } })
+    const direct = new Chat({
+      transport,
+      sendAutomaticallyWhen,
+      onToolCall: locating(() => direct, 'where direct'),
     })
-    await chat.sendMessage({ text: 'where' }, { body: { tag: 'back' } })
-    t.expect(chat.error.message).toMatch(/must run in the route/)
+    await direct.sendMessage({ text: 'where' })
+    await t.expect.poll(() => isDone(direct)).toBe(true)
+
+    await server.call('where/prompt', { text: 'where', context: { tag: 'where' } })
+    await t.expect.poll(async () => (await server.call('where')).status).toBe('waiting')
+    const pages = await Promise.all(
+      [0, 1, 2].map(async (at) => {
+        const client = createClient({ url: server.url, WebSocket })
+        t.onTestFinished(client.close)
+        const transport = createChatTransport(client)
+        const messages = await transport.loadMessages('where')
+        const onToolCall = claimedOnToolCall(
+          client.session('where'),
+          locating(() => pages[at], 'where'),
+        )
+        return new Chat({ id: 'where', transport, messages, sendAutomaticallyWhen, onToolCall })
+      }),
+    )
+    for (const page of pages) page.resumeStream()
+    await t.expect.poll(() => pages.some(isDone)).toBe(true)
+    t.expect(ran).toEqual(['where direct', 'where'])
+    t.expect(without(route.seen('where').prompts)).toEqual(without(route.seen('where direct').prompts))
+    t.expect(shown((await load(t, 'where')).messages)).toEqual(shown(direct.messages))
   })
 
   test.concurrent('an error in the stream is the chat’s error, and usage is the route’s', async (t) => {

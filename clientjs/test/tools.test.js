@@ -1,6 +1,9 @@
+import { Chat } from '@ai-sdk/react'
 import { createClient, createSessions, socketLink } from '@holdfast/client'
+import { claimedOnToolCall, createChatTransport } from '@holdfast/client/ai-sdk'
 import { sseLink } from '@holdfast/client/sse'
 import { answerCall, registerTools } from '@holdfast/client/tools'
+import { lastAssistantMessageIsCompleteWithToolCalls } from 'ai'
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import { WebSocket } from 'ws'
 import { sign, startServer, withLogin } from './support/server.js'
@@ -108,6 +111,33 @@ test('a cancel aborts the tool’s signal', async () => {
   await session.cancel()
   await expect.poll(() => signal.aborted).toBe(true)
   expect(await answerCall(session, callsOf(session)[0].callId, { output: 1 })).toBe('cancelled')
+})
+
+test('useChat runs a declared tool, and leaves a manual one to the user', async () => {
+  const client = createClient({ url: server.url, token: tokenOf('alice'), WebSocket })
+  onTestFinished(client.close)
+  const heard = []
+  function onToolCall({ toolCall: { toolName, toolCallId } }) {
+    heard.push(toolName)
+    chat.addToolOutput({ tool: toolName, toolCallId, state: 'output-error', errorText: 'no signal' })
+  }
+  const chat = new Chat({
+    id: 'chat',
+    transport: createChatTransport(client, { tools: [{ name: 'locate' }, { name: 'confirm' }] }),
+    sendAutomaticallyWhen: lastAssistantMessageIsCompleteWithToolCalls,
+    onToolCall: claimedOnToolCall(client.session('chat'), onToolCall, { manualTools: ['confirm'] }),
+  })
+  await chat.sendMessage({ text: '/browser' })
+  await expect.poll(() => heard).toEqual(['locate'])
+  await chat.addToolOutput({
+    tool: 'confirm',
+    toolCallId: chat.lastMessage.parts.at(-1).toolCallId,
+    output: true,
+  })
+  await expect
+    .poll(() => chat.lastMessage.parts.at(-1).text)
+    .toBe('The call of locate is failed: "no signal"\nThe call of confirm is completed: true\n')
+  expect([heard, chat.error]).toEqual([['locate'], undefined])
 })
 
 test('each version that edits replaced is marked, and opens as a fork', async () => {

@@ -8,13 +8,18 @@ import {
 import { HoldfastError } from '../errors.js'
 import type { PromptOptions } from '../protocol.js'
 import type { Session } from '../session.js'
+import { answerCall } from '../tools.js'
 import { userMessageId } from './messages.js'
 import { sendPrompt } from './prompt.js'
 import type { ChatState } from './state.js'
+import { resultOf } from './tools.js'
 
 /** What a user can do. Each resolves when the server has answered, and none rejects. */
 export interface ChatActions<Message extends UIMessage>
-  extends Pick<AbstractChat<Message>, 'sendMessage' | 'regenerate' | 'addToolApprovalResponse'> {
+  extends Pick<
+    AbstractChat<Message>,
+    'sendMessage' | 'regenerate' | 'addToolApprovalResponse' | 'addToolOutput'
+  > {
   /** Stops the run that is shown, or else withdraws the next prompt. */
   stop(): Promise<void>
   /** Takes back a message that is `waiting`. */
@@ -60,7 +65,7 @@ export function createActions(session: Session, host: ActionHost): ChatActions<U
     const { waiting, asks, current } = shown()
     const unstarted = waiting.get(edited ?? '')
     if (edited && !unstarted) return send({ ...message, id: edited }, request, replacing(runOf(edited)))
-    // An approval that the user has typed past would hold the queue until it expired.
+    // An approval or a manual tool that the user has typed past would hold the queue until it expired.
     const obsolete = unstarted?.runId ?? (asks ? current : undefined)
     if (obsolete) attempt(() => session.cancel(obsolete))
     return send(message, request, unstarted?.replaces ? replacing(unstarted.replaces) : undefined)
@@ -104,6 +109,8 @@ export function createActions(session: Session, host: ActionHost): ChatActions<U
       const { values } = (options?.body ?? {}) as { values?: Record<string, unknown> }
       return attempt(() => session.approve(id, approved, { reason, value: values?.[id] }))
     },
+
+    addToolOutput: (given) => attempt(() => answerCall(session, given.toolCallId, resultOf(given))),
 
     stop: () =>
       attempt(async () => {

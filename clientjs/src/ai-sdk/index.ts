@@ -1,12 +1,18 @@
 import { type ChatTransport, isToolUIPart, type UIMessage } from 'ai'
 import type { Client } from '../client.js'
 import { HoldfastError } from '../errors.js'
+import type { PromptOptions, ToolDeclaration } from '../protocol.js'
 import type { Session } from '../session.js'
+import { awaitsClient } from '../tools.js'
 import { isActive } from '../view.js'
 import { runOfReply, toMessages, userMessage, userMessageId } from './messages.js'
 import { sendPrompt } from './prompt.js'
 import { replacing, runsOf } from './replace.js'
 import { streamRun } from './stream.js'
+import { sendOutputs } from './tools.js'
+
+export { runOfReply } from './messages.js'
+export { claimedOnToolCall, type ToolCallOptions } from './tools.js'
 
 /** A transport for `useChat`. A chat's `id` is its session's. */
 export interface HoldfastTransport<Message extends UIMessage = UIMessage> extends ChatTransport<Message> {
@@ -23,6 +29,8 @@ export interface HoldfastTransport<Message extends UIMessage = UIMessage> extend
 export interface ChatTransportOptions {
   /** Who answers. A function is asked for each prompt. `sendMessage(message, { metadata: { agent } })` wins over it. */
   agent?: string | ((chatId: string) => string | undefined)
+  /** The page's tools, which each prompt declares. An AI SDK route's tools without `execute` need no declaring. */
+  tools?: readonly ToolDeclaration[]
 }
 
 type SendOptions = Parameters<ChatTransport<UIMessage>['sendMessages']>[0]
@@ -40,7 +48,7 @@ export function approvalsAnswered({ messages }: { messages: UIMessage[] }): bool
 /** Makes a transport that gives useChat durable runs. A request's `body` becomes the prompt's `context`. */
 export function createChatTransport<Message extends UIMessage = UIMessage>(
   client: Client,
-  { agent }: ChatTransportOptions = {},
+  { agent, tools }: ChatTransportOptions = {},
 ): HoldfastTransport<Message> {
   /** The run that a chat was loaded in the middle of. It is resumed even if it has ended since. */
   const unfinished = new Map<string, string>()
@@ -67,7 +75,7 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
         const chosen =
           (options.metadata as { agent?: string } | undefined)?.agent ??
           (typeof agent === 'function' ? agent(options.chatId) : agent)
-        return prompt(session, message, options, chosen, shownRuns.get(options.chatId))
+        return prompt(session, message, options, { agent: chosen, tools }, shownRuns.get(options.chatId))
       }),
 
     reconnectToStream: ({ chatId, abortSignal }) =>
@@ -106,16 +114,23 @@ async function prompt(
   session: Session,
   message: UIMessage,
   options: SendOptions,
-  agent?: string,
+  fields: PromptOptions,
   shown?: Set<string>,
 ) {
   const again = options.trigger === 'regenerate-message' || options.messageId === message.id
   const edit = again ? await replacing(session, message.id, shown) : {}
   const last = options.messages.findLast((other) => other.role === 'assistant')
-  // An approval that the user has walked past would hold the queue until it expired.
-  const passed = last?.parts.some((part) => isToolUIPart(part) && part.state === 'approval-requested')
+  const awaited = session.getSnapshot().nodes.filter(awaitsClient)
+  // An approval or a page's call that the user has walked past would hold the queue until it expired.
+  const passed = last?.parts
+    .filter(isToolUIPart)
+    .some(
+      ({ state, toolCallId }) =>
+        state === 'approval-requested' ||
+        (state === 'input-available' && awaited.some(({ callId }) => callId === toolCallId)),
+    )
   if (!edit.replaces && last && passed) session.cancel(runOfReply(last.id)).catch(() => {})
-  const { runId, seq } = await sendPrompt(session, message, { ...edit, context: options.body, agent })
+  const { runId, seq } = await sendPrompt(session, message, { ...edit, ...fields, context: options.body })
   shown?.add(runId)
   return streamRun(session, runId, { signal: options.abortSignal, seq })
 }
@@ -130,10 +145,11 @@ async function answer(session: Session, shown: UIMessage, { abortSignal, body }:
     await session.approve(id, approved, { reason, value: values?.[id] })
     answered.push(id)
   }
+  answered.push(...(await sendOutputs(session, shown)))
   // With `lastAssistantMessageIsCompleteWithToolCalls`, useChat would send a reply that ends in a route's call for ever.
   const ofRoute = shown.parts.some((part) => isToolUIPart(part) && !part.providerExecuted)
   if (ofRoute && !answered.length && !isActive((await session.ready()).run)) {
-    throw new HoldfastError('bad_frame', 'the run has ended: tools and further steps must run in the route')
+    throw new HoldfastError('bad_frame', 'the run has ended: further steps must run in the agent')
   }
   return streamRun(session, runOfReply(shown.id), { signal: abortSignal, shown, answered })
 }

@@ -137,7 +137,7 @@ function tool(node: ToolCallNode | ApprovalNode, approval?: ApprovalNode): Part 
   const call = node.kind === 'tool-call' ? node : undefined
   const toolCallId = call?.callId ?? approval?.approvalId
   // `providerExecuted` keeps useChat from running the tool in the page. A route's call is as the route gave it.
-  const base = { toolCallId, providerExecuted: call?.part ? undefined : true }
+  const base = { toolCallId, providerExecuted: call?.part || call?.client ? undefined : true }
   const input = call ? call.args : { prompt: approval?.prompt, schema: approval?.schema }
   const { approval: automatic, ...result } = (call?.resultPart ?? {}) as { approval?: Automatic }
   const approvalId = approval?.approvalId ?? toolCallId

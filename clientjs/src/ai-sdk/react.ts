@@ -4,20 +4,25 @@ import type { ChatStatus, UIMessage } from 'ai'
 import { useEffect, useInsertionEffect, useMemo, useRef, useState, useSyncExternalStore } from 'react'
 import type { Client } from '../client.js'
 import type { SessionOptions } from '../log.js'
+import type { ToolDeclaration } from '../protocol.js'
 import type { Session, Snapshot } from '../session.js'
 import { type ChatActions, createActions } from './actions.js'
 import { failureOf, type Listeners, reportNews } from './news.js'
 import { stateOf, type Waiting } from './state.js'
+import { handleCalls, type ToolHandling } from './tools.js'
 
 /** The options of `useChat`. The latest callbacks are the ones that are called. */
 export interface UseChatOptions<Message extends UIMessage = UIMessage>
   extends SessionOptions,
-    Listeners<Message> {
+    Listeners<Message>,
+    ToolHandling<Message> {
   client: Client
   /** The session's id. */
   id: string
   /** Who answers. `sendMessage(message, { metadata: { agent } })` wins over it. */
   agent?: string
+  /** The page's tools, which each prompt declares. An AI SDK route's tools without `execute` need no declaring. */
+  tools?: readonly ToolDeclaration[]
   /** Hands back a message that will not run, so that the user need not type it again. */
   onRefused?(message: Message, error: Error): void
 }
@@ -33,6 +38,8 @@ export interface UseChatHelpers<Message extends UIMessage = UIMessage> extends C
   clearError(): void
   /** The prompts that have not begun to run, by their messages' ids. */
   waiting: ReadonlyMap<string, Waiting>
+  /** Where edits replaced earlier turns: by a message's id, a `before` for `sessions.fork` for each version. */
+  replaced: ReadonlyMap<string, readonly number[]>
   /** What all of this was made from. */
   snapshot: Snapshot
 }
@@ -47,7 +54,10 @@ export function useChat<Message extends UIMessage = UIMessage>(
   const options = given as unknown as UseChatOptions
   const session = options.client.session(options.id, options)
   const snapshot = useSyncExternalStore(session.subscribe, session.getSnapshot, session.getServerSnapshot)
-  const state = useMemo(() => stateOf(snapshot), [snapshot])
+  // The options are new at each render, and only this much of them says which calls the user must answer.
+  const handling = `${!!options.onToolCall} ${options.manualTools}`
+  // biome-ignore lint/correctness/useExhaustiveDependencies: handling stands for the options
+  const state = useMemo(() => stateOf(snapshot, options), [snapshot, handling])
 
   const { run, epoch } = snapshot
   const [refusal, setRefusal] = useState<{ session: Session; epoch: number; error: Error }>()
@@ -86,7 +96,7 @@ export function useChat<Message extends UIMessage = UIMessage>(
     return {
       ...createActions(session, {
         shown: () => (isShown() ? latest.current.state : stateOf(session.getSnapshot())),
-        promptOptions: () => ({ agent: latest.current.options.agent }),
+        promptOptions: () => ({ agent: latest.current.options.agent, tools: latest.current.options.tools }),
         attempt,
       }),
       clearError: () => setCleared(latest.current.errors),
@@ -95,8 +105,20 @@ export function useChat<Message extends UIMessage = UIMessage>(
 
   useEffect(() => reportNews(session, () => latest.current.options), [session])
 
-  const { messages, waiting } = state
+  // biome-ignore lint/correctness/useExhaustiveDependencies: a new handler may want a call that already waits
+  useEffect(() => handleCalls(session, () => latest.current.options), [session, handling])
+
+  const { messages, waiting, replaced } = state
   const status = error && !state.current ? 'error' : state.status
-  const helpers: UseChatHelpers = { ...actions, id: session.id, messages, status, error, waiting, snapshot }
+  const helpers: UseChatHelpers = {
+    ...actions,
+    id: session.id,
+    messages,
+    status,
+    error,
+    waiting,
+    replaced,
+    snapshot,
+  }
   return helpers as unknown as UseChatHelpers<Message>
 }

@@ -1,7 +1,9 @@
 import type { ChatStatus, UIMessage } from 'ai'
 import type { Snapshot } from '../session.js'
+import { awaitsClient } from '../tools.js'
 import { type ChatNode, isActive, type WaitingPrompt } from '../view.js'
 import { toMessages, userMessage, userMessageId } from './messages.js'
+import { isAutomatic, type ToolHandling } from './tools.js'
 
 /** A snapshot in the terms of useChat. */
 export interface ChatState {
@@ -10,9 +12,11 @@ export interface ChatState {
   status: Exclude<ChatStatus, 'error'>
   /** The prompts among `messages` that have not begun to run, by their messages' ids. */
   waiting: ReadonlyMap<string, Waiting>
+  /** The `replaced` of each prompt that has one, by its message's id. */
+  replaced: ReadonlyMap<string, readonly number[]>
   /** The run that Stop ends. */
   current?: string
-  /** Whether that run waits for the user to answer an approval. */
+  /** Whether that run waits for the user to answer an approval, or a call of a manual tool. */
   asks: boolean
 }
 
@@ -23,7 +27,7 @@ export interface Waiting extends WaitingPrompt {
 }
 
 /** Shows the log as it will be once the outbox has been sent, as far as that can be known. */
-export function stateOf(snapshot: Snapshot): ChatState {
+export function stateOf(snapshot: Snapshot, handling: ToolHandling = {}): ChatState {
   const { run, queued, pending, cancelling } = snapshot
   const prompts = [
     ...queued.map((prompt): Waiting => ({ ...prompt, state: 'queued' })),
@@ -39,7 +43,8 @@ export function stateOf(snapshot: Snapshot): ChatState {
   const kept = cut < 0 ? logged : logged.slice(0, cut)
 
   const active = isActive(run) && cut < 0 ? run.runId : undefined
-  const asks = nodes.some((node) => node.runId === active && isOpen(node))
+  const isManual = (node: ChatNode) => awaitsClient(node) && !isAutomatic(handling, node.name)
+  const asks = nodes.some((node) => node.runId === active && (isOpen(node) || isManual(node)))
   const current = active ?? ordered[0]?.runId
   const streams = active && kept.at(-1)?.role === 'assistant'
   return {
@@ -47,6 +52,11 @@ export function stateOf(snapshot: Snapshot): ChatState {
     messages: [...kept, ...ordered.map((prompt) => userMessage(userMessageId(prompt.runId), prompt))],
     status: asks || !current ? 'ready' : streams ? 'streaming' : 'submitted',
     waiting: new Map(ordered.map((prompt) => [userMessageId(prompt.runId), prompt])),
+    replaced: new Map(
+      nodes.flatMap((node) =>
+        node.kind === 'message.user' && node.replaced ? [[userMessageId(node.runId), node.replaced]] : [],
+      ),
+    ),
     current,
     asks,
   }

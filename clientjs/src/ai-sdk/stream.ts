@@ -2,6 +2,7 @@ import type { UIMessage, UIMessageChunk } from 'ai'
 import { describeRetry } from '../describe.js'
 import { closedError } from '../errors.js'
 import type { Session, Snapshot } from '../session.js'
+import { awaitsClient } from '../tools.js'
 import { isActive, type NoticeNode, type Retrying } from '../view.js'
 import { createChunker } from './chunks.js'
 import { replyId } from './messages.js'
@@ -10,14 +11,14 @@ interface StreamOptions {
   signal?: AbortSignal
   /** The seq of the run's first event, if the view may not have reached it yet. */
   seq?: number
-  /** The message that this stream continues, and the approvals that were just answered. */
+  /** The message that this stream continues, and the approvals and calls that were just answered. */
   shown?: UIMessage
   answered?: string[]
 }
 
 /**
  * Streams one run as one assistant message, from its start. The stream ends with the run, or when
- * the run asks for approval. Aborting or cancelling the stream leaves the run alone.
+ * the run asks for approval or for a page's tool. Aborting or cancelling the stream leaves the run alone.
  */
 export function streamRun(session: Session, runId: string, options: StreamOptions) {
   const { signal, seq = -1, shown, answered = [] } = options
@@ -58,7 +59,8 @@ export function streamRun(session: Session, runId: string, options: StreamOption
         showWait(view.run.retrying)
         const asks = nodes.some(
           (node) =>
-            node.kind === 'approval' && node.status === 'waiting' && !answered.includes(node.approvalId),
+            (node.kind === 'approval' && node.status === 'waiting' && !answered.includes(node.approvalId)) ||
+            (awaitsClient(node) && !answered.includes(node.callId)),
         )
         if (asks) finish({ type: 'finish', finishReason: 'tool-calls' })
         return
