@@ -192,6 +192,7 @@ func (rt *Runtime) suspendLocked(s *session, rest []pendingInput, work machine.W
 		if err != nil && len(s.pending) > 0 { // unless Close has refused them all
 			first := s.pending[0]
 			s.pending, s.size = s.pending[1:], s.size-first.Weight()
+			s.room.Broadcast()
 			if first.done != nil {
 				first.done(protocol.Refusal(rt.refusal(s.key, err)))
 			}

@@ -3,10 +3,13 @@ package runtime_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
@@ -41,6 +44,35 @@ func TestACommandWhoseSchemaIsBeingCheckedHoldsUpOnlyItsOwnSession(t *testing.T)
 	}))
 	submit("a", "text", protocol.ApproveCommand{ApprovalID: id, Approved: true, Value: json.RawMessage(`"one"`)})
 	require.Equal(t, []string{"other ack", "text error", "number ackapproved", "no ackapproved"}, []string{<-answers, <-answers, <-answers, <-answers})
+}
+
+// startsFail is a store whose reads of a log's starts wait for an error.
+type startsFail struct {
+	runtime.Store
+	err chan error
+}
+
+func (s startsFail) Entries(ctx context.Context, r runtime.EntryRange) ([]runtime.Entry, error) {
+	if strings.HasPrefix(r.From, "start/") {
+		return nil, <-s.err
+	}
+	return s.Store.Entries(ctx, r)
+}
+
+func TestAnAgentThatWaitedBehindALargeEditGoesOnWhenThatIsRefused(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		agent, store := make(puppet), startsFail{emptyStore(t), make(chan error)}
+		s := Open(t, Start(t, runtime.Config{Store: store, Agent: agent}), "a")
+		s.Prompt("r1", "go")
+		step := agent.next()
+		edit := protocol.PromptCommand{RunID: "r2", Text: strings.Repeat("x", 512<<10), Replaces: "r1", IfBusy: protocol.Interrupt}
+		s.Runtime.Submit(runtime.Command{Session: s.Key, User: "tester", Body: edit}, func(protocol.Answer) {})
+		synctest.Wait()
+		go step.say("done")
+		synctest.Wait()
+		store.err <- errors.New("no answer")
+		require.Equal(t, "done", Text(s.Until(Ended("r1"))))
+	})
 }
 
 // stuck is a store whose first read of the session "stuck" hangs until it is released.

@@ -117,7 +117,7 @@ func (t *Turn) Ask(q Question) {
 	}
 	q.Part = t.checked("a question's part", q.Part)
 	if q.Ref != "" {
-		t.emit(machine.AskAbout{Ref: shortRef(q.Ref)})
+		t.emit(machine.AskAbout{Ref: q.Ref})
 	}
 	if q.Private == nil {
 		q.Private = json.RawMessage("null") // the entry is what marks a question in history
