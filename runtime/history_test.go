@@ -95,3 +95,15 @@ func TestTheListIsPagedNewestFirstAndAnAllowListFiltersIt(t *testing.T) {
 		require.Empty(t, list([]string{}...))
 	})
 }
+
+func TestAHistoryThatHasLostItsOwnRunIsAnErrorAndNotEmpty(t *testing.T) {
+	agent, s := startPuppet(t, runtime.Config{})
+	s.Prompt("r1", "go")
+	step := agent.next()
+	require.Nil(t, s.Runtime.Delete(t.Context(), s.Key))
+	var last error
+	for _, err := range step.History(t.Context()) {
+		last = err
+	}
+	require.Error(t, last)
+}

@@ -30,11 +30,13 @@ func (v View) Exchanges(ctx context.Context, reserve func(context.Context) (*bud
 			hold.Release()
 			var exchange types.Exchange
 			var err error
+			newest := r.to == v.Next
 			hold, err = reserve(ctx)
 			if err == nil {
 				exchange, err = r.previousRun(ctx, hold)
 			}
-			goOn = !errors.Is(err, ErrGone) && yield(exchange, err) && err == nil
+			// Retention may take the older runs meanwhile, but a conversation without its newest is none.
+			goOn = (newest || !errors.Is(err, ErrGone)) && yield(exchange, err) && err == nil
 		}
 	}
 }
