@@ -134,3 +134,22 @@ func TestASilentCutIsSeenInTheCountOfTokens(t *testing.T) {
 		}
 	}
 }
+
+func TestACountThatFallsWithHiddenReasoningIsNoSilentCut(t *testing.T) {
+	t.Parallel()
+	a := responsesAPI()
+	const hidden = `{"type":"reasoning","id":"rs","summary":[],"encrypted_content":"gAAAA"}`
+	s := start(t, a, agent.Config{}, func(x exchange) {
+		counted, body := strings.Count(x.body.Raw, "ledger"), completed(messageItem("m", "ok"))
+		if x.afterTool() {
+			counted += 200 // Reasoning counts until the user speaks again.
+		} else if strings.Contains(x.last(), "look") {
+			body = completed(hidden, callItem(call{"c", "echo", "{}"}))
+		}
+		x.send(strings.Replace(body, `"input_tokens":11`, fmt.Sprint(`"input_tokens":`, counted+10*len(turns(x.body))), 1))
+	}).session("a")
+	for _, text := range []string{"My name is Ann. " + strings.Repeat("ledger ", 2000), "look it up", "thanks", "What is my name?"} {
+		s.ask(text)
+	}
+	equal(t, "the whole conversation is sent", extends(s.request(-1), s.request(0)), true)
+}

@@ -98,12 +98,19 @@ func (s *step) cutSilently(estimate, count int) bool {
 		return false
 	}
 	grew := s.memory.Estimate > 0 && estimate > s.memory.Estimate && s.window.Cut.From == s.memory.Cut.From
-	words, reasoning := 0, false
+	words, unsteady := 0, false
 	for _, m := range s.window.Runs.Messages() {
-		reasoning = reasoning || m.Reasoning != "" // Providers drop it when they like.
+		unsteady = unsteady || hasUnsteadyCount(m)
 		for word := range strings.FieldsSeq(m.Text) {
 			words += min(len(word)/2, 1)
 		}
 	}
-	return count < words || grew && !reasoning && count <= s.memory.Count && count >= s.memory.Count*3/4
+	return count < words || grew && !unsteady && count <= s.memory.Count && count >= s.memory.Count*3/4
+}
+
+// hasUnsteadyCount reports whether a reply holds what providers count in one request and not in
+// the next: reasoning, also if it is encrypted or only signed, or what their own tools found.
+func hasUnsteadyCount(m runtime.Message) bool {
+	signed := func(c runtime.Call) bool { return decode[keptCall](c.Private).Extra != nil }
+	return m.Reasoning != "" || decode[keptStep](m.Private).Private != nil || slices.ContainsFunc(m.Calls, signed)
 }
