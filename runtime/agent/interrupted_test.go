@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/tidwall/gjson"
 )
@@ -211,4 +212,16 @@ func TestSignatureThatIsNoLongerHonouredIsLeftOut(t *testing.T) {
 	s.ask("one")
 	equal(t, "next", s.ask("two").String(), "Hm. | ok | completed stop")
 	equal(t, "the first try", s.request(1).Get("messages.1.content.0.signature").Str, sign("Hm."))
+}
+
+func TestAnAssistantsMessagesThatWereWrittenInLeaveAHistoryThatIsAccepted(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		s := start(t, a, agent.Config{}, func(x exchange) { x.send(a.spell(reply{thought: "Hm.", text: "ok"})...) }).session("a")
+		for i, text := range []string{"Welcome!", "Sam here."} {
+			body := protocol.MessagesCommand{RunID: fmt.Sprint("w", i), Messages: []protocol.NewMessage{{Role: protocol.RoleAssistant, Text: text}}}
+			equal(t, "refusal", s.rt.Do(t.Context(), runtime.Command{Session: s.key, User: "sam", Body: body}).Error, nil)
+			equal(t, "requests", s.spent("hello"), 1)
+			contains(t, s.request(-1).Raw, text)
+		}
+	})
 }

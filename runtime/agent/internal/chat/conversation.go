@@ -17,7 +17,7 @@ import (
 )
 
 // Message is one turn of a conversation that a strict provider accepts: the first is
-// the user's, none is empty, no two of the user's are adjacent, and each call has a result.
+// the user's, none is empty, the sides take turns, and each call has a result.
 type Message struct {
 	FromUser        bool
 	Text, Reasoning string
@@ -99,6 +99,10 @@ func (s *step) conversation(files *history.Attachments) (messages []Message, pre
 		case m.FromUser:
 			prompts = append(prompts, m.Text)
 		case history.Answered(m):
+			// An assistant's message that was written in, or is another agent's, may answer nothing.
+			if n := len(messages); len(prompts)+len(attached) == 0 && (n == 0 || len(messages[n-1].Calls) == 0) {
+				prompts = append(prompts, "(no message)")
+			}
 			flush()
 			kept := decode[keptStep](m.Private)
 			own := kept.Author == s.author && (kept.Prefix == nil || bytes.Equal(kept.Prefix, digest.Sum(nil)))
