@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -16,7 +17,7 @@ import (
 func TestDialectsOfResponses(t *testing.T) {
 	t.Parallel()
 	a, b := callItem(call{"x", "echo", `{"a":1}`}), callItem(call{"y", "echo", `{"b":2}`})
-	hi := messageItem("m1", "Hi")
+	hi, again := messageItem("m1", "Hi"), callItem(call{"x", "echo", `{"b":2}`})
 	text := func(id, piece string) string {
 		return `{"type":"response.output_text.delta","item_id":"` + id + `","output_index":0,"delta":"` + piece + `"}`
 	}
@@ -30,10 +31,13 @@ func TestDialectsOfResponses(t *testing.T) {
 		events []string
 		want   string
 	}{
-		"only at the end":    {[]string{completed(hi, a, b)}, `Hi | echo{"a":1}; echo{"b":2} | completed stop`},
-		"only whole items":   {[]string{itemEvent("done", 0, hi), itemEvent("done", 1, a), completed()}, `Hi | echo{"a":1} | completed stop`},
-		"one index for all":  {[]string{itemEvent("done", 0, a), itemEvent("done", 0, b), completed(a, b)}, `echo{"a":1}; echo{"b":2} | completed stop`},
-		"an item twice":      {[]string{itemEvent("added", 0, a), itemEvent("done", 0, a), itemEvent("done", 1, a), completed(a, a)}, `echo{"a":1} | completed stop`},
+		"only at the end":   {[]string{completed(hi, a, b)}, `Hi | echo{"a":1}; echo{"b":2} | completed stop`},
+		"only whole items":  {[]string{itemEvent("done", 0, hi), itemEvent("done", 1, a), completed()}, `Hi | echo{"a":1} | completed stop`},
+		"one index for all": {[]string{itemEvent("done", 0, a), itemEvent("done", 0, b), completed(a, b)}, `echo{"a":1}; echo{"b":2} | completed stop`},
+		"an item twice":     {[]string{itemEvent("added", 0, a), itemEvent("done", 0, a), itemEvent("done", 1, a), completed(a, a)}, `echo{"a":1} | completed stop`},
+		"one id for two":    {[]string{itemEvent("done", 0, a), itemEvent("done", 1, again), completed(a, again)}, `echo{"a":1}; echo{"b":2} | completed stop`},
+		"one item id for all": {[]string{completed(strings.Replace(hi, "m1", "fc_x", 1), a, strings.Replace(b, "fc_y", "fc_x", 1))},
+			`Hi | echo{"a":1}; echo{"b":2} | completed stop`},
 		"a new id each time": {[]string{text("1", "H"), text("2", "i"), itemEvent("done", 0, messageItem("3", "Hi")), completed(hi)}, "Hi | completed stop"},
 		"two messages":       {[]string{completed(hi, messageItem("m2", "there"))}, "Hi\n\nthere | completed stop"},
 		"two summaries":      {[]string{summary(0, "One"), summary(0, "."), summary(1, "Two."), completed()}, "One.\n\nTwo. | completed stop"},
@@ -64,17 +68,20 @@ func TestEncryptedReasoningGoesBackAndStaysPrivate(t *testing.T) {
 		`["message","reasoning","message","function_call","function_call","function_call_output","function_call_output"],"`+sign(thought)+`"]`)
 }
 
+// wholeBlock and stopFor give events of Anthropic's API.
+func wholeBlock(index int, content string) []string {
+	return []string{
+		fmt.Sprintf(`{"type":"content_block_start","index":%d,"content_block":%s}`, index, content),
+		fmt.Sprintf(`{"type":"content_block_stop","index":%d}`, index),
+	}
+}
+
+func stopFor(reason string) []string {
+	return []string{`{"type":"message_delta","delta":{"stop_reason":"` + reason + `"},"usage":{"output_tokens":7}}`, `{"type":"message_stop"}`}
+}
+
 func TestAToolThatTheProviderRunsIsReportedAndNotRun(t *testing.T) {
 	t.Parallel()
-	block := func(index int, content string) []string {
-		return []string{
-			fmt.Sprintf(`{"type":"content_block_start","index":%d,"content_block":%s}`, index, content),
-			fmt.Sprintf(`{"type":"content_block_stop","index":%d}`, index),
-		}
-	}
-	stop := func(reason string) []string {
-		return []string{`{"type":"message_delta","delta":{"stop_reason":"` + reason + `"},"usage":{"output_tokens":7}}`, `{"type":"message_stop"}`}
-	}
 	const search = `{"type":"web_search_call","id":"ws","status":"completed","action":{"query":"q"}}`
 	for _, c := range []struct {
 		a           api
@@ -84,8 +91,8 @@ func TestAToolThatTheProviderRunsIsReportedAndNotRun(t *testing.T) {
 		{responsesAPI(), [][][]string{{{completed(messageItem("1", "One."), search, messageItem("2", "Two."))}}},
 			"One.\n\nTwo. | web_search{\"action\":{\"query\":\"q\"}}", `["message","message","web_search_call","message","message"]`},
 		{anthropicAPI(), [][][]string{
-			{block(0, `{"type":"text","text":"One."}`), block(1, `{"type":"server_tool_use","id":"s","name":"web_search","input":{"query":"q"}}`), stop("pause_turn")},
-			{block(0, `{"type":"web_search_tool_result","tool_use_id":"s","content":[{"url":"u","title":"t","encrypted_content":"hidden"}]}`), block(1, `{"type":"text","text":"Two."}`), stop("end_turn")},
+			{wholeBlock(0, `{"type":"text","text":"One."}`), wholeBlock(1, `{"type":"server_tool_use","id":"s","name":"web_search","input":{"query":"q"}}`), stopFor("pause_turn")},
+			{wholeBlock(0, `{"type":"web_search_tool_result","tool_use_id":"s","content":[{"url":"u","title":"t","encrypted_content":"hidden"}]}`), wholeBlock(1, `{"type":"text","text":"Two."}`), stopFor("end_turn")},
 		}, `One.Two. | web_search{"query":"q"}`, `["text","server_tool_use","web_search_tool_result","text"]`},
 	} {
 		strict := c.a.strict
@@ -114,6 +121,27 @@ func TestAToolThatTheProviderRunsIsReportedAndNotRun(t *testing.T) {
 		equal(t, "what goes back", last.Get("input.#.type").Raw+last.Get("messages.1.content.#.type").Raw, c.again)
 		equal(t, "its text", strings.Count(last.Raw, "One."), 1)
 	}
+}
+
+func TestAProvidersToolThatWaitsForOursGetsItsOwnResult(t *testing.T) {
+	t.Parallel()
+	search := func(id string) string {
+		return `{"type":"server_tool_use","id":"` + id + `","name":"web_search","input":{}}`
+	}
+	found := func(id string) string {
+		return `{"type":"web_search_tool_result","tool_use_id":"` + id + `","content":["` + id + `"]}`
+	}
+	replies := [][]string{
+		slices.Concat(wholeBlock(0, search("first")), wholeBlock(1, `{"type":"tool_use","id":"c","name":"echo","input":{}}`), stopFor("tool_use")),
+		slices.Concat(wholeBlock(0, found("first")), wholeBlock(1, search("second")), wholeBlock(2, found("second")),
+			wholeBlock(3, `{"type":"text","text":"Done."}`), stopFor("end_turn")),
+	}
+	got := start(t, anthropicAPI(), agent.Config{}, func(x exchange) { x.send(replies[x.n]...) }).session("a").ask("go")
+	outputs := map[string]string{}
+	for _, result := range got.of(protocol.ToolResult) {
+		outputs[result.CallID] = string(result.Output)
+	}
+	equal(t, "results", got.list(protocol.ToolCall, func(d protocol.Data) string { return outputs[d.CallID] }), `["first"]; {}; ["second"]`)
 }
 
 func TestChatCompletionsNamesTheFlagForResponses(t *testing.T) {

@@ -20,8 +20,6 @@ type reader struct {
 	byIndex map[int64]*openBlock
 	// input holds the three parts of the input's count: fresh, written to the cache, and read from it.
 	input [3]int64
-	// hosted holds, for each call that the provider runs itself, the way to log its result.
-	hosted map[string]func(string, error)
 }
 
 type openBlock struct {
@@ -32,7 +30,7 @@ type openBlock struct {
 }
 
 func (d *dialect) Reader(reply *chat.Reply) chat.Reader {
-	return &reader{endpoint: d.endpoint, reply: reply, byIndex: map[int64]*openBlock{}, hosted: map[string]func(string, error){}}
+	return &reader{endpoint: d.endpoint, reply: reply, byIndex: map[int64]*openBlock{}}
 }
 
 func (r *reader) Read(event gjson.Result) (upstream.StreamState, error) {
@@ -60,7 +58,7 @@ func (r *reader) Read(event gjson.Result) (upstream.StreamState, error) {
 		return upstream.Progress, r.start(index, event.Get("content_block"))
 	case "content_block_stop":
 		if b != nil && hostedCall(b.kind) {
-			r.hosted[b.start.Get("id").Str] = r.reply.Hosted(b.start.Get("name").Str, string(b.hostedInput()))
+			r.reply.Hosted(b.start.Get("id").Str, b.start.Get("name").Str, b.hostedInput())
 		}
 		if r.reply.Finish != "" {
 			return upstream.KeepAlive, nil
@@ -118,9 +116,8 @@ func (r *reader) start(index int64, start gjson.Result) (err error) {
 			return b.call.AddArgs(input)
 		}
 	case hostedResult(b.kind):
-		if done := r.hosted[start.Get("tool_use_id").Str]; done != nil {
-			done(hostedOutcome(start.Get("content")))
-		}
+		result, failure := hostedOutcome(start.Get("content"))
+		r.reply.HostedResult(start.Get("tool_use_id").Str, json.RawMessage(result), failure)
 	}
 	return r.add(b, start)
 }

@@ -63,7 +63,7 @@ func (r *eventReader) Read(event gjson.Result) (upstream.StreamState, error) {
 		case "delta", "arguments":
 			delta = value
 		case "item":
-			item, id = value, value.Get("id").Str
+			item = value
 		case "response":
 			response = value
 		case "error":
@@ -82,12 +82,12 @@ func (r *eventReader) Read(event gjson.Result) (upstream.StreamState, error) {
 	case "function_call_arguments.delta", "function_call_arguments.done":
 		return upstream.Progress, r.addArgs(r.find(id, index), gjson.Result{}, delta)
 	case "output_item.added":
-		if it := r.find(id, index); item.Get("type").Str == "function_call" {
+		if it := r.findItem(item, index); item.Get("type").Str == "function_call" {
 			return upstream.Progress, r.addArgs(it, item, item.Get("arguments"))
 		}
 		return upstream.Progress, r.reply.Hold(len(item.Raw))
 	case "output_item.done":
-		return upstream.Progress, r.finishItem(r.find(id, index), item)
+		return upstream.Progress, r.finishItem(r.findItem(item, index), item)
 	case "completed", "incomplete", "failed":
 		return upstream.Done, r.finish(kind, response)
 	case "created":
@@ -118,6 +118,25 @@ func (r *eventReader) find(id string, index int64) *outputItem {
 			return it
 		}
 	}
+	return r.newItem(id, index)
+}
+
+// findItem is like find. But ids may repeat, so a call that differs from the whole item
+// under its id is a new one. The reply joins it with an earlier call that it only restates.
+func (r *eventReader) findItem(item gjson.Result, index int64) *outputItem {
+	id := item.Get("id").Str
+	it := r.find(id, index)
+	if !it.done.Exists() || item.Get("type").Str != "function_call" || item.Get("call_id").Str == "" {
+		return it
+	}
+	differs := func(field string) bool { return item.Get(field).String() != it.done.Get(field).String() }
+	if differs("call_id") || index != it.index && differs("arguments") {
+		return r.newItem(id, index)
+	}
+	return it
+}
+
+func (r *eventReader) newItem(id string, index int64) *outputItem {
 	it := &outputItem{id: strings.Clone(id), index: index}
 	r.items = append(r.items, it)
 	return it
@@ -205,7 +224,9 @@ func (r *eventReader) reportHosted(kind string, item gjson.Result) {
 	if item.Get("status").Str == "failed" {
 		err = errors.New("the provider's tool failed")
 	}
-	r.reply.Hosted(cmp.Or(item.Get("name").Str, kind), string(upstream.Marshal(args)))(string(upstream.Marshal(result)), err)
+	id := item.Get("id").Str
+	r.reply.Hosted(id, cmp.Or(item.Get("name").Str, kind), upstream.Marshal(args))
+	r.reply.HostedResult(id, upstream.Marshal(result), err)
 }
 
 func (r *eventReader) finish(kind string, response gjson.Result) error {
@@ -219,11 +240,11 @@ func (r *eventReader) finish(kind string, response gjson.Result) error {
 	// With as many items as were streamed, they are those, whatever their ids.
 	same := len(output) == len(r.items)
 	for i, item := range output {
-		it := (*outputItem)(nil)
+		var it *outputItem
 		if same {
 			it = r.items[i]
 		} else {
-			it = r.find(item.Get("id").Str, int64(i))
+			it = r.findItem(item, int64(i))
 		}
 		if err := r.finishItem(it, item); err != nil {
 			return err

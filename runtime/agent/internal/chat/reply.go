@@ -3,7 +3,6 @@ package chat
 import (
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -69,10 +68,10 @@ type Reply struct {
 	citations       upstream.Citations
 	// spoke says that some text, reasoning or call has come.
 	spoke bool
-	// held counts the bytes that wait for the reply's end, and hosted the provider's own calls.
-	held, hosted int
-	private      Private
-	prefix       []byte
+	// held counts the bytes that wait for the reply's end.
+	held    int
+	private Private
+	prefix  []byte
 }
 
 // Spoke reports whether any text, reasoning or call has come.
@@ -113,13 +112,15 @@ func (r *Reply) Hold(bytes int) error {
 	return nil
 }
 
-// Hosted logs a call of a tool that the provider runs itself, and gives the function that logs its result.
-func (r *Reply) Hosted(name, args string) (done func(result string, err error)) {
-	r.hosted++
+// Hosted logs a call of a tool that the provider runs itself, under the provider's id for it.
+func (r *Reply) Hosted(id, name string, args json.RawMessage) {
 	r.spoke = true
-	ref := "hosted" + strconv.Itoa(r.hosted)
-	r.turn.ReportCall(ref, runtime.CallRequest{Name: name, Args: json.RawMessage(args), Private: upstream.Marshal(keptCall{Hosted: true})})
-	return func(result string, err error) { r.turn.ReportResult(ref, json.RawMessage(result), err) }
+	r.turn.ReportCall(id, runtime.CallRequest{Name: name, Args: args, Private: upstream.Marshal(keptCall{Hosted: true})})
+}
+
+// HostedResult logs the result of such a call. One that was made beside a call of ours has it in the next reply.
+func (r *Reply) HostedResult(id string, result json.RawMessage, err error) {
+	r.turn.ReportResult(id, result, err)
 }
 
 // File logs a file that the model made.
