@@ -59,11 +59,15 @@ func playRun(t *testing.T, agent puppet, s runtimetest.Session, frame protocol.F
 	return heard, first.Thread
 }
 
-func TestAForkHearsWhatTheOriginalHeardAtThatRun(t *testing.T) {
-	for name, open := range map[string]func(*testing.T) runtime.Store{
+func bothStores() map[string]func(*testing.T) runtime.Store {
+	return map[string]func(*testing.T) runtime.Store{
 		"embedded":   func(t *testing.T) runtime.Store { return emptyStore(t) },
 		"PostgreSQL": func(t *testing.T) runtime.Store { return storeOn(t, pgtest.URL(t)) },
-	} {
+	}
+}
+
+func TestAForkHearsWhatTheOriginalHeardAtThatRun(t *testing.T) {
+	for name, open := range bothStores() {
 		t.Run(name, func(t *testing.T) {
 			agent, s := startPuppet(t, runtime.Config{Store: open(t)})
 			playRun(t, agent, s, promptFrame("r1", ""), promptFrame("steers", protocol.Steer), promptFrame("withdrawn", ""), cancelFrame("withdrawn"))
@@ -144,14 +148,20 @@ func (m meddling) Update(ctx context.Context, changes []*store.Change, decide fu
 
 func TestALargeForkAppearsWholeOrNotAtAll(t *testing.T) {
 	t.Parallel()
-	db := emptyStore(t)
+	for name, open := range bothStores() {
+		t.Run(name, func(t *testing.T) { forkThroughFailures(t, open(t)) })
+	}
+}
+
+// forkThroughFailures fails each commit of a fork in turn.
+func forkThroughFailures(t *testing.T, db runtime.Store) {
 	var commits, failAt atomic.Int64
-	s := startStory(t, meddling{db, func() error {
+	s := startStory(t, asShared(meddling{db, func() error {
 		if commits.Add(1) == failAt.Load() {
 			return errors.New("the store is away")
 		}
 		return nil
-	}}, 0)
+	}}, db), 0)
 	s.tell("r1", "noise 3000")
 	for n := int64(1); ; n++ {
 		commits.Store(0)
