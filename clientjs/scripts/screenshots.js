@@ -7,7 +7,9 @@ const browser = await launch()
 const server = await startServer()
 try {
   await walkStates(browser, (page, state, only) =>
-    inEachLook(page, only, (look) => page.screenshot({ path: `screenshots/${state}-${look}.png` })),
+    inEachLook(page, only ?? ['dark', 'phone', 'dark-phone', 'light'], (look) =>
+      page.screenshot({ path: `screenshots/${state}-${look}.png` }),
+    ),
   )
 
   const titles = ['Draft the release notes', 'Why is the nightly build slow?', 'Plan the billing migration']

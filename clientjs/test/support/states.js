@@ -1,11 +1,13 @@
 import { click, see, send, visit } from './browser.js'
+import { answer } from './markdown.js'
 import { startProxy } from './proxy.js'
-import { startServer, withLogin } from './server.js'
+import { sign, startServer, withLogin } from './server.js'
 
 export const looks = {
   light: { viewport: { width: 1360, height: 860 }, colorScheme: 'light' },
   dark: { viewport: { width: 1360, height: 860 }, colorScheme: 'dark' },
   phone: { viewport: { width: 360, height: 740 }, colorScheme: 'light' },
+  'dark-phone': { viewport: { width: 360, height: 740 }, colorScheme: 'dark' },
 }
 
 /** Takes the console through each of its states, and calls `look(page, state, only)` in each. */
@@ -21,6 +23,14 @@ export async function walkStates(browser, look, problems) {
     for (const text of ['What do the notes say?', '/plan']) await send(page, text)
     await see(page, '2 of 2')
     await look(page, 'plan')
+
+    await server.call('tour/messages', { runId: 'written', messages: [{ role: 'assistant', text: answer }] })
+    await see(page, 'A cold cache')
+    await look(page, 'markdown')
+
+    await page.getByRole('button', { name: 'Regenerate' }).first().click()
+    await look(page, 'regenerate', ['dark-phone', 'light'])
+    await click(page, 'Cancel')
 
     await send(page, '/approve')
     await send(page, '/fail')
@@ -46,11 +56,20 @@ export async function walkStates(browser, look, problems) {
     await page.setViewportSize(looks.phone.viewport)
     await page.locator('#sidebar').waitFor({ state: 'hidden' })
     await click(page, 'Sessions')
-    await look(page, 'drawer', ['phone'])
+    await look(page, 'drawer', ['phone', 'dark-phone'])
 
     await page.goto(locked.url)
     await page.getByRole('dialog').waitFor()
     await look(page, 'sign-in')
+    await click(page, 'Cancel')
+    await look(page, 'signed-out', ['dark-phone', 'light'])
+
+    await locked.call('shared/prompt', { text: '/approve' }, sign('ann'))
+    const holdfast = { space: 'user:ann', sessions: ['shared'], access: 'read' }
+    await page.goto('about:blank')
+    await page.goto(`${locked.url}/#token=${sign('guest', { holdfast })}`)
+    for (const text of ['Read-only', 'Waiting for approval']) await see(page, text)
+    await look(page, 'read-only', ['dark-phone', 'light'])
   } finally {
     await context.close()
     net.close()
