@@ -106,7 +106,8 @@ function route() {
     const { connection } = snapshot
     composer.render(snapshot)
     events.render(snapshot)
-    setBadge(byId('connection'), connection, connectionLabels[connection])
+    const signedOut = snapshot.error?.code === 'unauthorized'
+    setBadge(byId('connection'), connection, signedOut ? 'Signed out' : connectionLabels[connection])
     problems.render(snapshot)
     transcript(snapshot)
     login.render(snapshot)

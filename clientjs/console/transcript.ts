@@ -44,7 +44,7 @@ export function openTranscript(
 
   function follow() {
     following = latest.hidden = true
-    scrollTo(scroller.scrollHeight)
+    scrollTo(byId('welcome').hidden ? scroller.scrollHeight : 0)
   }
 
   function returnToPlace({ synced, hasMore, firstSeq }: Snapshot) {

@@ -15,6 +15,8 @@ export interface ElementShape {
 
 /** A browser lays out a whole block for each delta, so longer text goes on in a new one. */
 const maxPiece = 4000
+/** While it streams, a list or a table with more rows than this goes on in a new one. */
+const maxRows = 100
 /** The parser drops what is nested 100 deep. From this depth on, it is shown as it was written. */
 const maxDepth = 40
 
@@ -50,7 +52,20 @@ export function parseBlocks(text: string, whole: boolean) {
   return {
     shapes: shapesOf(tokens, whole ? env.references : undefined),
     starts: tokens.filter((token) => !token.level && token.nesting >= 0).map((token) => token.map?.[0] ?? 0),
+    cut: cutOf(tokens, lines),
   }
+}
+
+/** Where a long list or table at the end can be cut, and the lines that its rest needs in front. */
+function cutOf(tokens: Token[], lines: string[]) {
+  const block = tokens.slice(tokens.findLastIndex((token) => !token.level && token.nesting >= 0))
+  const isTable = block[0]?.type === 'table_open'
+  const [type, level] = isTable ? ['tr_open', 2] : ['list_item_open', 1]
+  const rows = block.filter((token) => token.type === type && token.level === level)
+  if (rows.length <= maxRows) return undefined
+  const start = block[0]?.map?.[0] ?? 0
+  const head = isTable ? `${lines[start]}\n${lines[start + 1]}\n` : ''
+  return { line: rows.at(-2)?.map?.[0], head }
 }
 
 /** GFM drops the cells that a row has too many. Here they join its last cell. */

@@ -1,6 +1,10 @@
 import { h } from '../dom.js'
 import { type ElementShape, parseBlocks, type Shape } from './markdown.js'
 
+/** Blocks stand in groups of this many, so that a frame lays out and paints only the last group. */
+const groupSize = 32
+
+const nothingSettled = { length: 0, blocks: 0, head: '' }
 const drawnFrom = new WeakMap<Node, ElementShape>()
 
 /**
@@ -9,9 +13,42 @@ const drawnFrom = new WeakMap<Node, ElementShape>()
  */
 export function createText(className: string) {
   const element = h('div', `markdown ${className}`)
-  /** The text and the blocks that later deltas leave alone. */
-  let settled = { length: 0, blocks: 0 }
+  /** The text and the blocks that later deltas leave alone, and the head of a table that goes on after them. */
+  let settled = nothingSettled
   let last = { text: '', done: false }
+
+  /** Draws the blocks that follow the settled ones. */
+  function draw(shapes: Shape[]) {
+    let group = Math.floor(settled.blocks / groupSize)
+    let from = settled.blocks % groupSize
+    for (let at = 0; at < shapes.length; group++) {
+      const parent = element.children[group] ?? element.appendChild(h('div', 'blocks'))
+      patch(parent, shapes.slice(at, at + groupSize - from), from)
+      at += groupSize - from
+      from = 0
+    }
+    while (element.children[group]) element.lastChild?.remove()
+  }
+
+  function settle(source: string, blocks: number, head = '') {
+    const length = settled.length + source.length - settled.head.length
+    settled = { length, blocks: settled.blocks + blocks, head }
+  }
+
+  function update(text: string, done: boolean) {
+    const tail = settled.head + text.slice(settled.length)
+    const upTo = (line?: number) => `${tail.split('\n', line).join('\n')}\n`
+    const { shapes, starts, cut } = parseBlocks(tail, done)
+    if (cut && !done) {
+      const before = parseBlocks(upTo(cut.line), false).shapes
+      draw(before)
+      settle(upTo(cut.line), before.length, cut.head)
+      return update(text, done)
+    }
+    draw(shapes)
+    // The last block may yet turn out to be a part of the one before it.
+    if (shapes.length > 2) settle(upTo(starts.at(-2)), shapes.length - 2)
+  }
 
   return {
     element,
@@ -19,15 +56,8 @@ export function createText(className: string) {
     set(text: string, done: boolean) {
       if (text === last.text && done === last.done) return
       last = { text, done }
-      if (done) settled = { length: 0, blocks: 0 }
-      const tail = text.replace(/\r\n?/g, '\n').slice(settled.length)
-      const { shapes, starts } = parseBlocks(tail, done)
-      patch(element, shapes, settled.blocks)
-      // The last block may yet turn out to be a part of the one before it.
-      const blocks = shapes.length - 2
-      if (blocks <= 0) return
-      settled.blocks += blocks
-      for (const line of tail.split('\n', starts[blocks])) settled.length += line.length + 1
+      if (done) settled = nothingSettled
+      update(text.replace(/\r\n?/g, '\n'), done)
     },
   }
 }

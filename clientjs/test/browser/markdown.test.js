@@ -3,6 +3,7 @@ import fc from 'fast-check'
 import { afterAll, beforeAll, expect, test } from 'vitest'
 import { launch, visit } from '../support/browser.js'
 import { startServer } from '../support/server.js'
+import { upTo } from '../support/views.js'
 
 let browser
 let server
@@ -66,6 +67,30 @@ test('a long paragraph or listing is cut into blocks, and loses nothing', async 
     [6, lines],
   ])
 })
+
+test.for([
+  ['table', '| n |\n| - |\n', (n) => `| ${n} |\n`, 'td'],
+  ['list', '', (n) => `- ${n}\n`, 'li'],
+  ['run of paragraphs', '', (n) => `${n}\n\n`, 'p'],
+])(
+  'a long %s streams in parts, with each row once, and ends as a reload shows it',
+  async ([, head, row, tag]) => {
+    const rows = upTo(250).map(String)
+    const drawn = await page.evaluate(
+      ([source, tag]) => {
+        const [live, reloaded] = [globalThis.createText('text'), globalThis.createText('text')]
+        for (let cut = 0; cut < source.length + 7; cut += 7) live.set(source.slice(0, cut), false)
+        const found = [...live.element.querySelectorAll(tag)]
+        const inParts = new Set(found.map((it) => it.closest('table, ul, .blocks'))).size > 1
+        const rows = found.map((it) => it.textContent)
+        for (const text of [live, reloaded]) text.set(source, true)
+        return { rows, inParts, same: live.element.isEqualNode(reloaded.element) }
+      },
+      [head + rows.map(row).join(''), tag],
+    )
+    expect(drawn).toEqual({ rows, inParts: true, same: true })
+  },
+)
 
 /** Each W becomes a word of its own. */
 const fragments = [
