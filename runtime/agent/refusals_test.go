@@ -168,6 +168,22 @@ func TestAFailureThatIsNotTheHistorysChangesNothingLater(t *testing.T) {
 	})
 }
 
+func TestARefusalThatDoesNotLastCostsNoHistory(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		s := start(t, a, agent.Config{}, func(x exchange) {
+			if x.n == 3 {
+				objections["400"](a, x)
+				return
+			}
+			x.send(a.spell(reply{text: "ok"})...)
+		}).session("a")
+		for i := range 5 {
+			s.spent(padded(i))
+		}
+		equal(t, "prompts", fmt.Sprint(prompts(s.request(-1).Raw, 5)), "[0 1 2 3 4]")
+	})
+}
+
 func TestAnOverflowInUnknownWordsIsCured(t *testing.T) {
 	eachAPI(t, func(t *testing.T, a api) {
 		s := start(t, a, agent.Config{}, func(x exchange) {
@@ -183,7 +199,7 @@ func TestAnOverflowInUnknownWordsIsCured(t *testing.T) {
 		for i := range 40 {
 			s.spent(padded(i))
 		}
-		if s.count() > 55 || !strings.Contains(s.request(-1).Raw, padded(36)) {
+		if s.count() > 58 || !strings.Contains(s.request(-1).Raw, padded(36)) {
 			t.Errorf("%d requests, and the last holds %v", s.count(), prompts(s.request(-1).Raw, 40))
 		}
 		s.spent("read")

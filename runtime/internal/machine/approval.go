@@ -94,7 +94,7 @@ func (d *Decision) resolve(i int, data protocol.Data) {
 	}
 	switch c := &r.Calls[at]; {
 	case c.Phase == reported:
-		c.Denied = data.Outcome != protocol.Approved
+		c.Denied = c.Denied || data.Outcome != protocol.Approved // Of several questions, one no stands.
 	case data.Outcome == protocol.Approved:
 		c.Phase = cleared
 	case data.Outcome == protocol.Expired:

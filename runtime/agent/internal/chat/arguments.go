@@ -15,9 +15,11 @@ func versions(pieces []string, restarts bool) (whole []string, rest string) {
 	var depth upstream.Nesting
 	for i, piece := range pieces {
 		if depth.Add(piece) && closes(piece) {
-			if text := strings.Join(pieces[start:i+1], ""); upstream.Valid(text) {
-				whole, start = append(whole, text), i+1
+			text := strings.Join(pieces[start:i+1], "")
+			if !upstream.Valid(text) {
+				break // Nothing that follows can mend it.
 			}
+			whole, start = append(whole, text), i+1
 		}
 	}
 	pieces = pieces[start:]

@@ -56,7 +56,7 @@ func (s *step) load(ctx context.Context) error {
 		}
 		run.Messages = replies(run.Messages)
 		if age++; age == 2 {
-			s.stuck = !history.Answered(run.Messages[len(run.Messages)-1])
+			s.stuck = len(run.Messages) == 0 || !history.Answered(run.Messages[len(run.Messages)-1])
 		}
 		if !w.Add(run) {
 			break
@@ -120,7 +120,7 @@ func (s *step) ask(ctx context.Context) (*Reply, error) {
 		if err != nil {
 			return nil, err
 		}
-		if reply.private = reader.Private(); reply.Finish != FinishPaused {
+		if reply.private = reader.Private(); reply.Finish != FinishPaused || reply.private.Data == nil {
 			return reply, reply.check()
 		}
 		request.Messages = append(request.Messages[:asked], Message{Private: reply.private.encoded()})

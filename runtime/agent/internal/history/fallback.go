@@ -11,11 +11,12 @@ import (
 const fallbacks = 7
 
 // Fallbacks gives the windows to try, in order, after a provider has refused w for a reason
-// that is not known. The first is w without what no provider has accepted yet, unless that
-// is w itself and the caller has changed nothing else. Then the earlier runs are halved again
+// that is not known. The first is w without what no provider has accepted yet. Even if that is
+// w itself it is tried, where a refusal that does not last would cost history, or the caller has
+// changed something else. Then the earlier runs are halved again
 // and again, so the first window that is accepted holds at least half of those after the cause.
 func (w Window) Fallbacks(changed bool) (tries []Window) {
-	if edits := w.unproven(1); changed || len(edits) > 0 {
+	if edits := w.unproven(1); changed || len(w.Runs) > 1 {
 		w = w.with(edits)
 		tries = append(tries, w)
 	}
