@@ -37,7 +37,7 @@ func (h *history) key() store.Key {
 	return store.Key{Space: oneOf(h, "", "a", "a\x00"), ID: oneOf(h, "b", "\x00b", "bb")}
 }
 
-func (h *history) name() string { return oneOf(h, " ", "r", "r/", "r/1", "R", "~") }
+func (h *history) name() string { return oneOf(h, " ", "r", "r/", "r/1", "R", "}") }
 
 // log is mostly a live session's, and else any that was ever used.
 func (h *history) log() store.LogID {
