@@ -1,4 +1,6 @@
 import { isActive, type PromptOptions, type Session, type Snapshot, type UserNode } from '@holdfast/client'
+import type { FileInput, Files } from '@holdfast/client/files'
+import { openAttachments } from './attachments.js'
 import { ask } from './dialog.js'
 import { byId, setText } from './dom.js'
 import { type Drafts, putBack } from './drafts.js'
@@ -7,6 +9,7 @@ import { offerTools } from './tools.js'
 /** What the prompt box needs of the page. */
 interface Host {
   drafts: Drafts
+  files: Files
   report(error?: unknown): void
   /** Asks the user to sign in if they have to, and says whether it did. */
   askIfRefused(): boolean
@@ -16,12 +19,17 @@ interface Host {
 const imeKeyCode = 229
 
 /** Runs the prompt box for one session until `signal` aborts. */
-export function openComposer(session: Session, signal: AbortSignal, { drafts, report, askIfRefused }: Host) {
+export function openComposer(
+  session: Session,
+  signal: AbortSignal,
+  { drafts, files, report, askIfRefused }: Host,
+) {
   const form = byId<HTMLFormElement>('composer')
   const input = byId<HTMLTextAreaElement>('prompt')
   const ifBusy = byId<HTMLSelectElement>('if-busy')
   const stop = byId('stop')
   const toolsFor = offerTools(session, signal)
+  const attachments = openAttachments(session, files, signal)
   const draft = () => drafts.get(session.id)
   /** The run that Stop was drawn for. */
   let stoppable: string | undefined
@@ -42,7 +50,11 @@ export function openComposer(session: Session, signal: AbortSignal, { drafts, re
     input.focus()
   }
 
-  async function send(text: string, { replaces, lastRunId }: PromptOptions = {}) {
+  async function send(
+    text: string,
+    { replaces, lastRunId }: PromptOptions = {},
+    inputs: readonly FileInput[] = [],
+  ) {
     report()
     drafts.started(session.id)
     try {
@@ -51,7 +63,7 @@ export function openComposer(session: Session, signal: AbortSignal, { drafts, re
       ifBusy.value = 'queue'
       const agent = byId<HTMLSelectElement>('agent').value || undefined
       // An active run is the replaced one or a later one, so it is about to be forgotten anyway.
-      await session.prompt(text, {
+      await attachments.prompt(text, inputs, {
         agent,
         tools: toolsFor(text),
         replaces,
@@ -73,9 +85,12 @@ export function openComposer(session: Session, signal: AbortSignal, { drafts, re
   function onSubmit(event: Event) {
     event.preventDefault()
     const [text, { edit }] = [input.value, draft()]
-    if (!text.trim() || askIfRefused()) return
+    // An edit keeps its prompt's files.
+    const edited = session.getSnapshot().nodes.find((node): node is UserNode => node.runId === edit?.runId)
+    const kept = edited?.files ?? []
+    if ((!text.trim() && attachments.isEmpty() && !kept.length) || askIfRefused()) return
     drafts.update(session.id, edit ? { edit: undefined } : { text: '' })
-    send(text, { replaces: edit?.runId })
+    send(text, { replaces: edit?.runId }, [...kept, ...attachments.take()])
   }
 
   function onKey(event: KeyboardEvent) {
@@ -108,7 +123,7 @@ export function openComposer(session: Session, signal: AbortSignal, { drafts, re
       }
       input.focus()
     },
-    async regenerate({ runId, seq, text }: UserNode) {
+    async regenerate({ runId, seq, text, files: kept }: UserNode) {
       const { nodes, run } = session.getSnapshot()
       const later = new Set(nodes.filter((node) => node.seq > seq).map((node) => node.runId))
       later.delete(runId)
@@ -116,7 +131,7 @@ export function openComposer(session: Session, signal: AbortSignal, { drafts, re
       const warning = `This also replaces ${turns} after it. “Open version” brings back the conversation as it is now.`
       const question = { title: 'Regenerate from here?', text: warning, action: 'Replace', danger: true }
       if (later.size && (await ask(question)) === undefined) return
-      await send(text, { replaces: runId, lastRunId: run?.runId })
+      await send(text, { replaces: runId, lastRunId: run?.runId }, kept)
     },
     render({ run, cancelling }: Snapshot) {
       stoppable = isActive(run) ? run.runId : undefined

@@ -6,6 +6,7 @@ import {
   type Snapshot,
   socketLink,
 } from '@holdfast/client'
+import { createFiles } from '@holdfast/client/files'
 import { tabsLink } from '@holdfast/client/tabs'
 import { declareSlots } from './binding.js'
 import { openComposer } from './composer.js'
@@ -20,6 +21,7 @@ import { createSidebar, linkTo } from './sidebar.js'
 import { openTranscript } from './transcript.js'
 import { approvals } from './views/approval.js'
 import { cards } from './views/cards.js'
+import { drawFile, fileNodes } from './views/files.js'
 import { messages } from './views/messages.js'
 import { readFile } from './views/read-file.js'
 
@@ -66,6 +68,7 @@ const client = createClient({
   onEvent: (event) => event.sessionId === page?.sessionId && events.add(event),
 })
 const sessions = createSessions({ url: './', token: login.token, space })
+const files = createFiles(client)
 const sessionList = createSessionList(client)
 const sidebar = createSidebar(sessionList, sessions, report, (sessionId) => {
   drafts.update(sessionId, { text: '', edit: undefined })
@@ -76,12 +79,14 @@ createPanel('events', 'complementary', 1240, events.draw)
 
 const slots = declareSlots()
 const actions: Parameters<typeof messages>[0] = {
+  drawFile: drawFile(files, report),
   edit: (node) => page?.composer.edit(node),
   regenerate: (node) => page?.composer.regenerate(node),
   fork: (session, at) =>
     sessions.fork(session.id, at).then(({ sessionId }) => location.assign(linkTo(sessionId)), report),
 }
-for (const plugin of [messages(actions), cards(slots), approvals, readFile]) installPlugin(slots, plugin)
+for (const plugin of [messages(actions), cards(slots), fileNodes(actions.drawFile), approvals, readFile])
+  installPlugin(slots, plugin)
 
 /** Opens the session that the address bar names, or else the one that a share link is for, or a new one. */
 function route() {
@@ -95,7 +100,12 @@ function route() {
   page?.control.abort()
   const control = new AbortController()
   const session = client.session(sessionId, { window: Number(settings.get('window')) || undefined })
-  const composer = openComposer(session, control.signal, { drafts, report, askIfRefused: login.askIfRefused })
+  const composer = openComposer(session, control.signal, {
+    drafts,
+    files,
+    report,
+    askIfRefused: login.askIfRefused,
+  })
   const transcript = openTranscript(session, slots, control.signal, report)
   page = { sessionId, control, composer }
   events.open(session)

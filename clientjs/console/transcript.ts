@@ -75,7 +75,7 @@ export function openTranscript(
     }
   }
 
-  function waitingRow(label: string, { runId, text }: WaitingPrompt) {
+  function waitingRow(label: string, { runId, text, files = [] }: WaitingPrompt) {
     const withdraw = iconButton('close', 'Withdraw', () => session.cancel(runId).catch(report))
     const leaving = session.getSnapshot().cancelling.some((cancel) => cancel.runId === runId)
     withdraw.disabled = leaving
@@ -84,7 +84,7 @@ export function openTranscript(
       `prompt ${label.toLowerCase()}`,
       writes(withdraw),
       h('span', 'label', leaving ? 'Withdrawing…' : label),
-      h('div', 'bubble', text),
+      h('div', 'bubble', [...files.map(({ name }) => `[${name ?? 'file'}]`), text].join(' ')),
     )
   }
 

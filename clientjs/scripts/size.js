@@ -25,7 +25,17 @@ export async function measure(contents) {
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
   const { bytes } = await measure(core)
   console.log(`core (client, projection, slots): ${bytes} bytes`)
-  for (const path of ['', '/react', '/ai-sdk', '/ai-sdk/react', '/agent', '/tools', '/sse', '/tabs']) {
+  for (const path of [
+    '',
+    '/react',
+    '/ai-sdk',
+    '/ai-sdk/react',
+    '/agent',
+    '/files',
+    '/tools',
+    '/sse',
+    '/tabs',
+  ]) {
     const more = await measure(`${core}; export * from '@holdfast/client${path}'`)
     console.log(`${path || 'plugins'}: +${more.bytes - bytes}`)
   }

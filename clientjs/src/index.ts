@@ -24,6 +24,8 @@ export type {
   Command,
   Cursor,
   EventData,
+  FileInfo,
+  FileRef,
   PlanStep,
   PromptOptions,
   SessionEvent,

@@ -38,7 +38,7 @@ export function createProjection(seed: Partial<View> = {}): Projection {
     if (node) put({ ...node, ...fields })
   }
 
-  /** Removes the nodes of a message that is taken back: its sources, and with `itself` also its own. */
+  /** Removes the nodes of a message that is taken back: its sources and files, and with `itself` also its own. */
   function drop(messageId: string, itself?: boolean) {
     const from = positions.get(`message.assistant:${messageId}`) ?? nodes.length
     for (const node of nodes.splice(itself ? from : from + 1)) {
@@ -97,7 +97,7 @@ export function createProjection(seed: Partial<View> = {}): Projection {
         )
       }
       case 'run.queued':
-        queued = [...queued, data]
+        queued = [...queued, { text: '', ...data }]
         return
       case 'run.started':
         run = { runId: data.runId, status: 'running' }
@@ -110,7 +110,10 @@ export function createProjection(seed: Partial<View> = {}): Projection {
         return dequeue(data.runId)
       case 'message.user':
         dequeue(data.joined)
-        return add(type, data.messageId, 'completed', replacedBetween(edits, nodes.at(-1), seq))
+        return add(type, data.messageId, 'completed', {
+          text: data.text ?? '',
+          ...replacedBetween(edits, nodes.at(-1), seq),
+        })
       case 'message.assistant.started':
         return add('message.assistant', data.messageId, 'streaming', { text: '', reasoning: '' })
       case 'message.assistant.completed':
@@ -121,9 +124,9 @@ export function createProjection(seed: Partial<View> = {}): Projection {
       case 'mark': {
         // Outside a message, it goes on the last node that cannot be taken back.
         const node = (find(`message.assistant:${data.messageId}`) ??
-          nodes.findLast(({ kind }) => kind !== 'message.assistant' && kind !== 'source')) as
-          | AssistantNode
-          | undefined
+          nodes.findLast(
+            ({ kind }) => kind !== 'message.assistant' && kind !== 'source' && kind !== 'file',
+          )) as AssistantNode | undefined
         const mark = {
           seq,
           part: data.part,
@@ -166,6 +169,7 @@ export function createProjection(seed: Partial<View> = {}): Projection {
           : add(type, key, 'completed', { customId: data.id })
       }
       case 'source':
+      case 'file':
         return add(type, seq, 'completed')
       case 'run.recovered':
         return updateRun(data)

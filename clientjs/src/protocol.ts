@@ -25,14 +25,28 @@ export interface Usage {
 /** What an AI SDK route's stream said beyond an event's own fields, in that stream's terms. */
 export type StreamPart = Readonly<Record<string, unknown>>
 
+/** A file as an event describes it. It has a `fileId` if the session holds it, a `url` if it lies elsewhere, and neither if it was not kept. */
+export interface FileInfo {
+  fileId?: string
+  url?: string
+  mediaType: string
+  name?: string
+  bytes?: number
+}
+
+/** A file as a prompt names it: by its `fileId`, or by an `https` URL with its `mediaType`. */
+export type FileRef = Partial<FileInfo>
+
 /** The `data` of each type of event in protocol version 1. */
 export interface EventData {
-  'run.queued': { runId: string; text: string; metadata?: unknown }
+  'run.queued': { runId: string; text?: string; files?: FileInfo[]; metadata?: unknown }
   'run.started': { runId: string; replaces?: number; agent?: string }
   'message.user': {
     runId: string
     messageId: string
-    text: string
+    /** Absent only beside files. */
+    text?: string
+    files?: FileInfo[]
     by?: string
     joined?: string
     metadata?: unknown
@@ -77,6 +91,8 @@ export interface EventData {
   custom: { runId: string; name: string; id?: string; value: unknown; part?: StreamPart }
   /** It goes with the message that `messageId` names, if that is superseded or retracted. */
   source: { runId: string; messageId?: string; url?: string; title?: string; part?: StreamPart }
+  /** With a `callId` it is part of that call's result. It goes with its message as a source does. */
+  file: FileInfo & { runId: string; messageId?: string; callId?: string; part?: StreamPart }
   mark: { runId: string; messageId?: string; part: StreamPart }
   'run.recovered': { runId: string; attempt: number }
   /** `attempt` is the number of the coming one, and `retryAt` its start in Unix milliseconds. */
@@ -120,6 +136,8 @@ export interface PromptOptions {
   replaces?: string
   /** With `replaces`: the newest run that the user knew of. By default the newest that the session knows of. */
   lastRunId?: string
+  /** Files that the session has, or that lie elsewhere. `/files` uploads them. */
+  files?: readonly FileRef[]
   /** JSON for the agent. */
   context?: unknown
   /** Tools that a page runs. See `/tools`. */
@@ -184,7 +202,7 @@ export interface Hello {
   /** Those that a prompt may name, the default first. */
   agents?: string[]
   heartbeatMs: number
-  limits: { frameBytes: number }
+  limits: { frameBytes: number; fileBytes: number }
 }
 
 /** What a link tells a session. `ack` answers a resume; `pong` has the last seq that was sent. */

@@ -1,4 +1,4 @@
-import type { Ending, EventData, Outcome, StreamPart, ToolEnding, Usage } from './protocol.js'
+import type { Ending, EventData, FileRef, Outcome, StreamPart, ToolEnding, Usage } from './protocol.js'
 
 /** A place in an AI SDK route's stream, such as the start of a step. The `useChat` transport reads these. */
 export interface Mark {
@@ -28,6 +28,7 @@ type Data<Type extends keyof EventData> = Readonly<EventData[Type]>
 
 /** A prompt. With `joined`, it steered a run that another prompt began. */
 export interface UserNode extends Base<'message.user', 'completed'>, Data<'message.user'> {
+  readonly text: string
   /**
    * Set where edits or regenerations replaced earlier turns, with one seq for each, oldest first.
    * `sessions.fork(id, { before: seq })` gives back the conversation as it was then.
@@ -79,6 +80,9 @@ export interface CustomNode extends Base<'custom', 'completed'>, Omit<Data<'cust
 /** A page or a document that the agent drew on. Check the scheme of `url` before you link to it. */
 export interface SourceNode extends Base<'source', 'completed'>, Data<'source'> {}
 
+/** A file from the agent or a tool. `/files` downloads it. */
+export interface FileNode extends Base<'file', 'completed'>, Data<'file'> {}
+
 /** The end of a run that failed, was cancelled, was refused, or was cut off by the model's token limit. */
 export interface NoticeNode extends Base<'notice', RunEnding> {
   readonly code?: string
@@ -97,6 +101,7 @@ export type ChatNode =
   | SubagentNode
   | CustomNode
   | SourceNode
+  | FileNode
   | NoticeNode
 
 type RunEnding = 'completed' | 'cancelled' | 'failed'
@@ -125,6 +130,7 @@ export interface Run {
 export interface WaitingPrompt {
   readonly runId: string
   readonly text: string
+  readonly files?: readonly FileRef[]
   readonly metadata?: unknown
 }
 

@@ -179,12 +179,15 @@ describe.concurrent('the transport', () => {
     t.expect([chat.error?.code, textsOf(await view()).length]).toEqual(['conflict', 3])
   })
 
-  test('a failed run, and a file, are the chat’s error', async (t) => {
+  test('a failed run, and a file on plain HTTP, are the chat’s error', async (t) => {
     const { chat } = await setUp(t).load()
     await chat.sendMessage({ text: '/fail' })
     t.expect([chat.status, chat.error.message]).toEqual(['error', 'the demo failed, as /fail asked'])
-    await chat.sendMessage({ text: 'x', files: [{ type: 'file', mediaType: 'text/plain', url: 'data:,' }] })
-    t.expect(chat.error.message).toMatch(/a prompt is text/)
+    await chat.sendMessage({
+      text: 'x',
+      files: [{ type: 'file', mediaType: 'text/plain', url: 'http://a.example/' }],
+    })
+    t.expect(chat.error.message).toMatch(/must be an https URL/)
   })
 
   test.for([

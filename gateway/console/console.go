@@ -20,7 +20,7 @@ var assets embed.FS
 // policy lets the page load its own files and talk to its own origin, and
 // nothing else. Trusted Types make any assignment of markup throw, so output
 // of a model or a tool cannot become HTML even by mistake.
-const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+const policy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
 // Handler returns the console's handler, which is safe for concurrent use. It

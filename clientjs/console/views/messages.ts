@@ -8,10 +8,12 @@ import {
 } from '@holdfast/client'
 import type { ConsolePlugin } from '../binding.js'
 import { copyButton, h, iconButton, writes } from '../dom.js'
+import type { DrawFile } from './files.js'
 import { createText } from './text.js'
 
-/** What a prompt's buttons do. */
+/** What a prompt's buttons do, and how its files look. */
 export interface PromptActions {
+  drawFile: DrawFile
   edit(node: UserNode): void
   regenerate(node: UserNode): void
   fork(session: Session, at: ForkOptions): void
@@ -26,6 +28,7 @@ export const messages =
         'div',
         {},
         node.replaced && versions(node.replaced, (before) => actions.fork(session, { before })),
+        node.files && h('div', 'files sent', ...node.files.map((file) => actions.drawFile(session.id, file))),
         h(
           'div',
           'prompt',
@@ -41,7 +44,7 @@ export const messages =
                   iconButton('branch', 'Fork from here', () => actions.fork(session, { runId: node.runId })),
                 ),
               ),
-          h('div', 'bubble', node.text),
+          node.text && h('div', 'bubble', node.text),
         ),
       ),
     }))

@@ -9,6 +9,7 @@ import { HoldfastError } from '../errors.js'
 import type { PromptOptions } from '../protocol.js'
 import type { Session } from '../session.js'
 import { answerCall } from '../tools.js'
+import type { UserNode } from '../view.js'
 import { userMessageId } from './messages.js'
 import { sendPrompt } from './prompt.js'
 import type { ChatState } from './state.js'
@@ -102,7 +103,10 @@ export function createActions(session: Session, host: ActionHost): ChatActions<U
           .slice(0, end)
           .findLast(({ id, role }) => role === 'user' && !joined.includes(id))
         if (!prompt) throw new HoldfastError('not_found', 'there is no such message to regenerate')
-        await send(prompt, request, replacing(runOf(prompt.id)))
+        const runId = runOf(prompt.id)
+        // The message has no part for a file that is still loading.
+        const { files } = snapshot.nodes.find((node) => node.runId === runId) as UserNode
+        await send(prompt, request, { ...replacing(runId), files })
       }),
 
     addToolApprovalResponse({ id, approved, reason, options }) {

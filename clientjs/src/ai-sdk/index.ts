@@ -2,9 +2,9 @@ import { type ChatTransport, isToolUIPart, type UIMessage } from 'ai'
 import type { Client } from '../client.js'
 import { HoldfastError } from '../errors.js'
 import type { PromptOptions, ToolDeclaration } from '../protocol.js'
-import type { Session } from '../session.js'
 import { awaitsClient } from '../tools.js'
 import { isActive } from '../view.js'
+import { type FileSession, withFiles } from './files.js'
 import { runOfReply, toMessages, userMessage, userMessageId } from './messages.js'
 import { sendPrompt } from './prompt.js'
 import { replacing, runsOf } from './replace.js'
@@ -55,11 +55,18 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
   /** The runs that each chat has shown, from when it was loaded or resumed. */
   const shownRuns = new Map<string, Set<string>>()
 
+  /** The sessions that are in use, which may have an upload to cancel. */
+  const held = new Set<FileSession>()
+
   /** Keeps a session subscribed while `use` runs, so that its view stays current. */
-  async function holding<Result>(chatId: string, use: (session: Session) => Promise<Result>) {
-    const session = client.session(chatId)
+  async function holding<Result>(chatId: string, use: (session: FileSession) => Promise<Result>) {
+    const session = withFiles(client, client.session(chatId), () => false)
     const release = session.subscribe(() => {})
-    return use(session).finally(release)
+    held.add(session)
+    return use(session).finally(() => {
+      held.delete(session)
+      release()
+    })
   }
 
   return {
@@ -90,7 +97,7 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
       }),
 
     async loadMessages(chatId) {
-      const view = await client.session(chatId).ready()
+      const view = await withFiles(client, client.session(chatId)).ready()
       const { run, nodes, queued, pending } = view
       shownRuns.set(chatId, runsOf(view))
       // With no run active, the reply to wait for is that of a prompt which the last page left behind.
@@ -104,14 +111,14 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
     },
 
     async cancel(chatId) {
-      await client.session(chatId).cancel()
+      await ([...held].findLast(({ id }) => id === chatId) ?? client.session(chatId)).cancel()
     },
   }
 }
 
 /** Sends a user's message: a new one, an edited one, or one whose reply is to be made again. */
 async function prompt(
-  session: Session,
+  session: FileSession,
   message: UIMessage,
   options: SendOptions,
   fields: PromptOptions,
@@ -136,7 +143,7 @@ async function prompt(
 }
 
 /** Sends the answers that an assistant message holds, and goes on with that message. */
-async function answer(session: Session, shown: UIMessage, { abortSignal, body }: SendOptions) {
+async function answer(session: FileSession, shown: UIMessage, { abortSignal, body }: SendOptions) {
   const answered: string[] = []
   for (const part of shown.parts) {
     if (!isToolUIPart(part) || part.state !== 'approval-responded') continue

@@ -1,6 +1,7 @@
 import type { UIMessage } from 'ai'
 import { randomId } from '../ids.js'
 import type { ChatNode, WaitingPrompt } from '../view.js'
+import { fileParts } from './files.js'
 import { replyOf } from './reply.js'
 
 // useChat keeps a user message's id when it is edited or its reply is regenerated, and each of those
@@ -16,11 +17,11 @@ export const replyId = (runId: string) => runId + replySuffix
 export const runOfReply = (messageId: string) => messageId.slice(0, -replySuffix.length)
 
 /** The message that a prompt comes to. */
-export const userMessage = (id: string, { text, metadata }: WaitingPrompt): UIMessage => ({
+export const userMessage = (id: string, { text, files, metadata }: WaitingPrompt): UIMessage => ({
   id,
   role: 'user',
   metadata,
-  parts: [{ type: 'text', text }],
+  parts: [...fileParts(files), ...(text || !files ? [{ type: 'text' as const, text }] : [])],
 })
 
 /** A prompt, those that joined it, and their reply. A run that was written in may have several. */
@@ -41,7 +42,8 @@ function messagesOf({ nodes, promptId, replyId }: Turn) {
       .filter((node) => node.kind === 'message.user')
       .map(
         (node, at) =>
-          known?.prompts[at] ?? userMessage(node.joined ? userMessageId(node.joined) : promptId, node),
+          (known?.nodes.includes(node) && known.prompts[at]) ||
+          userMessage(node.joined ? userMessageId(node.joined) : promptId, node),
       )
     known = { nodes, prompts, reply: replyOf(replyId, nodes) }
     made.set(nodes[0], known)

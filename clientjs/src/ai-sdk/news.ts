@@ -3,6 +3,7 @@ import { guard, HoldfastError } from '../errors.js'
 import type { Session, Snapshot } from '../session.js'
 import { isActive, type NoticeNode } from '../view.js'
 import { createChunker } from './chunks.js'
+import { isLoading } from './files.js'
 import { replyId } from './messages.js'
 import { replyOf } from './reply.js'
 import { stateOf } from './state.js'
@@ -38,7 +39,7 @@ export function reportNews(session: Session, listeners: () => Listeners<UIMessag
     for (const [runId, chunker] of following) {
       const nodes = view.nodes.filter((node) => node.runId === runId)
       chunker.update(nodes)
-      if (runId === active) continue
+      if (runId === active || nodes.some((node) => node.kind === 'file' && isLoading(node))) continue
       following.delete(runId)
       const notice = nodes.find((node): node is NoticeNode => node.kind === 'notice')
       const isError = notice?.status === 'failed'

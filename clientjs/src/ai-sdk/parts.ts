@@ -37,6 +37,10 @@ export function partsOf(nodes: readonly ChatNode[]): Part[] {
         return node.callId && calls.has(node.callId) ? [] : tool(node, node)
       case 'source':
         return single(node, source(node))
+      case 'file':
+        return node.url
+          ? single(node, { type: 'file', ...node.part, url: node.url, mediaType: node.mediaType })
+          : []
       case 'custom':
         return data(node, node.name, node.value, node.part && { id: node.customId, ...node.part })
       case 'plan':

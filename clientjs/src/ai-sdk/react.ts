@@ -7,6 +7,7 @@ import type { SessionOptions } from '../log.js'
 import type { ToolDeclaration } from '../protocol.js'
 import type { Session, Snapshot } from '../session.js'
 import { type ChatActions, createActions } from './actions.js'
+import { withFiles } from './files.js'
 import { failureOf, type Listeners, reportNews } from './news.js'
 import { stateOf, type Waiting } from './state.js'
 import { handleCalls, type ToolHandling } from './tools.js'
@@ -52,7 +53,9 @@ export function useChat<Message extends UIMessage = UIMessage>(
   given: UseChatOptions<Message>,
 ): UseChatHelpers<Message> {
   const options = given as unknown as UseChatOptions
-  const session = options.client.session(options.id, options)
+  const { client } = options
+  const plain = client.session(options.id, options)
+  const session = useMemo(() => withFiles(client, plain), [client, plain])
   const snapshot = useSyncExternalStore(session.subscribe, session.getSnapshot, session.getServerSnapshot)
   // The options are new at each render, and only this much of them says which calls the user must answer.
   const handling = `${!!options.onToolCall} ${options.manualTools}`

@@ -1,10 +1,11 @@
 import type { UIMessage, UIMessageChunk } from 'ai'
 import { describeRetry } from '../describe.js'
 import { closedError } from '../errors.js'
-import type { Session, Snapshot } from '../session.js'
+import type { Snapshot } from '../session.js'
 import { awaitsClient } from '../tools.js'
 import { isActive, type NoticeNode, type Retrying } from '../view.js'
 import { createChunker } from './chunks.js'
+import { type FileSession, isLoading } from './files.js'
 import { replyId } from './messages.js'
 
 interface StreamOptions {
@@ -20,7 +21,10 @@ interface StreamOptions {
  * Streams one run as one assistant message, from its start. The stream ends with the run, or when
  * the run asks for approval or for a page's tool. Aborting or cancelling the stream leaves the run alone.
  */
-export function streamRun(session: Session, runId: string, options: StreamOptions) {
+export function streamRun(chat: FileSession, runId: string, options: StreamOptions) {
+  const session = chat.wanting(
+    (holder) => holder.runId === runId && 'kind' in holder && holder.kind === 'file',
+  )
   const { signal, seq = -1, shown, answered = [] } = options
   let stop = () => {}
 
@@ -54,6 +58,8 @@ export function streamRun(session: Session, runId: string, options: StreamOption
       const nodes = view.nodes.filter((node) => node.runId === runId)
       // It was taken off the queue, replaced or deleted.
       if (!nodes.length && view.run?.runId !== runId) return finish({ type: 'abort' })
+      // A stream cannot put a part in front of those that it has sent.
+      if (nodes.some((node) => node.kind === 'file' && isLoading(node))) return
       chunker.update(nodes)
       if (isActive(view.run) && view.run.runId === runId) {
         showWait(view.run.retrying)
