@@ -183,6 +183,24 @@ func TestAGUIResultInPartsGoesBackAsParts(t *testing.T) {
 	equal(t, "content", s.request(1).Get("messages.2.content").Raw, parts)
 }
 
+func TestAGUIResultThatSpellsJSONIsDecodedAndGoesBackAsText(t *testing.T) {
+	t.Parallel()
+	for content, decoded := range map[string]bool{
+		`{"city":"Oslo"}`: true, `[1,2]`: true,
+		`42`: false, `[draft] one`: false, `[{"type":"text","text":"See"}]`: false,
+	} {
+		result := ev("TOOL_CALL_RESULT", `'messageId':'r','toolCallId':'x','content':`+quote(content))
+		s := scripted(t, []string{callsTool("x", "find", "{}"), result, finished()})
+		want := quote(content)
+		if decoded {
+			want = content
+		}
+		equal(t, "output", s.ask("hi").list(protocol.ToolResult, func(d protocol.Data) string { return string(d.Output) }), want)
+		s.ask("next")
+		equal(t, "sent back", s.request(1).Get("messages.2.content").Str, content)
+	}
+}
+
 func TestAGUIRefusedPromptKeepsItsCodeAndIsNotSentAgain(t *testing.T) {
 	t.Parallel()
 	s := scripted(t, []string{ev("RUN_ERROR", `'message':'Not allowed.','code':'guardrail'`)})

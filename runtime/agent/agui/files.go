@@ -54,8 +54,13 @@ func (m message) hasText(content gjson.Result) bool {
 	return strings.TrimSpace(*m.Content) == "" || cmp.Or(content.Str, content.Get("0.text").Str) == *m.Content
 }
 
-// resultValue gives a tool's result. Of a list of parts that has files, the texts are joined.
+// resultValue gives a tool's result. AG-UI carries an object or a list as a string of JSON, which is
+// decoded, unless it would then go back to the agent as parts. Of a list of parts that has files, the texts are joined.
 func resultValue(content gjson.Result) any {
+	encoded, inner := json.RawMessage(content.Str), gjson.Parse(content.Str)
+	if inner.Type == gjson.JSON && json.Valid(encoded) && !isParts(encoded) {
+		return encoded
+	}
 	var texts []string
 	var files []runtime.Attachment
 	for _, part := range content.Array() {
