@@ -58,7 +58,7 @@ function plainNode(server) {
 async function viteAndReact(server) {
   const packages = ['vite', 'react', 'react-dom', '@types/react', '@types/react-dom', 'react-markdown']
   const at = project('vite', packages, { module: 'preserve', jsx: 'react-jsx', noEmit: true })
-  for (const file of ['react-chat', 'prompt-box.tsx', 'globals.d.ts']) {
+  for (const file of ['react-chat', 'shared', 'globals.d.ts']) {
     cpSync(join(root, 'examples', file), join(at, file), { recursive: true })
   }
   writeFileSync(

@@ -1,5 +1,4 @@
 // @vitest-environment happy-dom
-// @vitest-environment-options {"settings": {"fetch": {"disableSameOriginPolicy": true}}}
 import { useChat } from '@holdfast/client/ai-sdk/react'
 import { renderToString } from 'react-dom/server'
 import { afterAll, beforeAll, describe, test } from 'vitest'

@@ -1,49 +1,64 @@
-import { createClient, describeRetry, isActive, type Session } from '@holdfast/client'
+import { createClient, type HoldfastError, isActive } from '@holdfast/client'
 import { HoldfastProvider, Nodes, useSession, useSnapshot } from '@holdfast/client/react'
 import { StrictMode, useState } from 'react'
 import { createRoot } from 'react-dom/client'
-import { PromptBox } from '../prompt-box.js'
+import { Waiting } from '../shared/cards.js'
+import { Page, useDraft, useHashId } from '../shared/page.js'
 import { slots } from './slots.js'
 
 const client = createClient({ url: GATEWAY_URL, storage: localStorage })
 
-function Chat() {
-  const session = useSession(location.hash.slice(1) || 'react-chat')
-  const active = useSnapshot(session, ({ run }) => isActive(run))
-  const retrying = useSnapshot(session, ({ run }) => run?.retrying)
-  const error = useSnapshot(session, (snapshot) => snapshot.error)
+function Chat({ id }: { id: string }) {
+  const session = useSession(id)
+  const snapshot = useSnapshot(session)
+  const { run, queued, pending, cancelling, error } = snapshot
+  const draft = useDraft()
   const [refusal, setRefusal] = useState<Error>()
+
+  function send(text: string) {
+    setRefusal(undefined)
+    session.prompt(text).catch((error: HoldfastError) => {
+      // It was withdrawn, or stays stored for its user.
+      if (['cancelled', 'closed', 'user_changed'].includes(error.code)) return
+      setRefusal(error)
+      draft.restore(text)
+    })
+  }
+  const cancel = (runId: string) => session.cancel(runId).catch(setRefusal)
+  const waiting = [...queued, ...pending].filter(({ runId }) => !cancelling.some((it) => it.runId === runId))
+
   return (
-    <>
-      <h1>React chat</h1>
+    <Page
+      title="React chat"
+      snapshot={snapshot}
+      error={refusal ?? (error?.code === 'unavailable' ? null : error)}
+      draft={draft}
+      onSend={send}
+      onStop={isActive(run) ? () => cancel(run.runId) : undefined}
+      onLoadOlder={() => session.loadOlder().catch(setRefusal)}
+    >
       <Nodes session={session} />
-      <p role="status" className="muted">
-        {retrying && describeRetry(retrying)}
-      </p>
-      <Waiting session={session} />
-      <p role="alert">{(error ?? refusal)?.message}</p>
-      <PromptBox
-        onSend={(text) => session.prompt(text).then(() => setRefusal(undefined), setRefusal)}
-        onStop={active ? () => session.cancel().catch(setRefusal) : undefined}
-      />
-    </>
+      {waiting.map((prompt) => (
+        <div key={prompt.runId}>
+          <p className="user">{prompt.text}</p>
+          <Waiting queued={queued.includes(prompt)} onWithdraw={() => cancel(prompt.runId)} />
+        </div>
+      ))}
+    </Page>
   )
 }
 
-function Waiting({ session }: { session: Session }) {
-  const queued = useSnapshot(session, (snapshot) => snapshot.queued)
-  const pending = useSnapshot(session, (snapshot) => snapshot.pending)
-  return [...queued, ...pending].map(({ runId, text }) => (
-    <p key={runId} className="user muted">
-      {text}
-    </p>
-  ))
+function App() {
+  const id = useHashId('react-chat')
+  return (
+    <HoldfastProvider client={client} slots={slots}>
+      <Chat key={id} id={id} />
+    </HoldfastProvider>
+  )
 }
 
 createRoot(document.getElementById('root') as HTMLElement).render(
   <StrictMode>
-    <HoldfastProvider client={client} slots={slots}>
-      <Chat />
-    </HoldfastProvider>
+    <App />
   </StrictMode>,
 )

@@ -1,78 +1,62 @@
-import { useChat } from '@ai-sdk/react'
 import { createClient } from '@holdfast/client'
-import { approvalsAnswered, createChatTransport } from '@holdfast/client/ai-sdk'
-import { getToolName, isToolUIPart, type UIMessage } from 'ai'
-import { StrictMode, useState } from 'react'
+import { useChat } from '@holdfast/client/ai-sdk/react'
+import { StrictMode } from 'react'
 import { createRoot } from 'react-dom/client'
-import { PromptBox } from '../prompt-box.js'
+import { Waiting } from '../shared/cards.js'
+import { Page, useDraft, useHashId } from '../shared/page.js'
+import { type Message, Reply } from './parts.js'
 
-type Message = UIMessage<unknown, { notice: { text: string }; retrying: { text: string } | null }>
+const client = createClient({ url: GATEWAY_URL, storage: localStorage })
 
-const id = location.hash.slice(1) || 'use-chat'
-const transport = createChatTransport<Message>(createClient({ url: GATEWAY_URL }))
+const textOf = ({ parts }: Message) => parts.map((part) => (part.type === 'text' ? part.text : '')).join('')
 
-function Chat({ initial }: { initial: Message[] }) {
-  const [wait, setWait] = useState<string>()
-  const { messages, status, error, sendMessage, regenerate, addToolApprovalResponse } = useChat({
-    id,
-    transport,
-    messages: initial,
-    resume: true,
-    sendAutomaticallyWhen: approvalsAnswered,
-    onData: (part) => part.type === 'data-retrying' && setWait(part.data?.text),
-  })
+function Chat({ id }: { id: string }) {
+  const draft = useDraft()
+  const chat = useChat<Message>({ client, id, onRefused: (message) => draft.restore(textOf(message)) })
+  const { messages, status, waiting, snapshot } = chat
+  const busy = status === 'submitted' || status === 'streaming'
 
-  function draw(part: Message['parts'][number], key: number) {
-    if (part.type === 'text') return <p key={key}>{part.text}</p>
-    if (part.type === 'reasoning' || part.type === 'data-notice')
-      return (
-        <p key={key} className="muted">
-          {part.type === 'reasoning' ? part.text : part.data.text}
-        </p>
-      )
-    if (!isToolUIPart(part)) return null
+  function draw(message: Message) {
+    if (message.role !== 'user') {
+      const props = { message, answer: chat.addToolApprovalResponse, answering: snapshot.answering }
+      return <Reply key={message.id} {...props} />
+    }
+    const state = waiting.get(message.id)?.state
     return (
-      <div key={key} className="card">
-        <code>{getToolName(part)}</code> <span className="muted">{part.state}</span>{' '}
-        {part.state === 'approval-requested' &&
-          [true, false].map((approved) => (
-            <button
-              key={`${approved}`}
-              type="button"
-              onClick={() => addToolApprovalResponse({ id: part.approval.id, approved })}
-            >
-              {approved ? 'Approve' : 'Deny'}
-            </button>
-          ))}
+      <div key={message.id}>
+        <p className="user">{textOf(message)}</p>
+        {state && <Waiting queued={state === 'queued'} onWithdraw={() => chat.withdraw(message.id)} />}
       </div>
     )
   }
 
-  const busy = status === 'submitted' || status === 'streaming'
   return (
-    <>
-      <h1>useChat</h1>
-      {messages.map((message) => (
-        <div key={message.id} className={message.role}>
-          {message.parts.map(draw)}
-        </div>
-      ))}
-      <p role="status" className="muted">
-        {error?.message ?? wait ?? status}
-      </p>
-      <button type="button" disabled={busy || !messages.length} onClick={() => regenerate()}>
-        Regenerate
-      </button>
-      <PromptBox
-        onSend={(text) => sendMessage({ text })}
-        onStop={busy ? () => transport.cancel(id) : undefined}
-      />
-    </>
+    <Page
+      title="useChat"
+      snapshot={snapshot}
+      error={chat.error}
+      draft={draft}
+      onSend={(text) => chat.sendMessage({ text })}
+      onStop={busy ? chat.stop : undefined}
+      onLoadOlder={chat.loadOlder}
+    >
+      {messages.map(draw)}
+      {!busy && messages.at(-1)?.role === 'assistant' && (
+        <button type="button" onClick={() => chat.regenerate()}>
+          Regenerate
+        </button>
+      )}
+    </Page>
   )
 }
 
-const page = await transport.loadMessages(id).then(
-  (initial) => <Chat initial={initial} />,
-  (error) => <p role="alert">{error.message}</p>,
+function App() {
+  const id = useHashId('use-chat')
+  return <Chat key={id} id={id} />
+}
+
+createRoot(document.getElementById('root') as HTMLElement).render(
+  <StrictMode>
+    <App />
+  </StrictMode>,
 )
-createRoot(document.getElementById('root') as HTMLElement).render(<StrictMode>{page}</StrictMode>)

@@ -1,9 +1,11 @@
 import { fileURLToPath } from 'node:url'
+import axe from 'axe-core'
 import { build } from 'esbuild'
-import { afterAll, beforeAll, test } from 'vitest'
+import { afterAll, beforeAll, describe, test } from 'vitest'
 import { startExample } from '../../examples/run.js'
 import { click, launch, see, send, visit } from '../support/browser.js'
 import { startServer } from '../support/server.js'
+import { inEachLook } from '../support/states.js'
 import { fold, textsOf, tokensOf, upTo } from '../support/views.js'
 
 let browser
@@ -13,59 +15,128 @@ beforeAll(async () => {
 afterAll(() => browser?.close())
 
 async function open(name, { onTestFinished }) {
-  const example = await startExample(name)
+  const example = await startExample(name, ['--max-prompt-bytes', '1000'])
   const context = await browser.newContext()
   onTestFinished(() => context.close().then(example.stop))
   const problems = []
   const page = await visit(context, example.url, problems)
-  return { page, problems, server: example.server, view: async () => fold(await example.server.log(name)) }
+  return {
+    page,
+    problems,
+    context,
+    server: example.server,
+    view: async () => fold(await example.server.log(name)),
+  }
 }
 
-test.concurrent('useChat streams, resumes after a reload, regenerates, approves and stops', async (t) => {
-  const { expect } = t
+/** Checks a state in each look. With SCREENSHOTS, it also leaves its pictures in that folder. */
+async function inspect(page, state, problems, only) {
+  await inEachLook(page, only, async (look) => {
+    if (!(await page.evaluate('"axe" in window'))) await page.evaluate(axe.source)
+    const { violations } = await page.evaluate('axe.run({ preload: false })')
+    for (const { id, nodes } of violations) problems.push(`${state}, ${look}: ${id} at ${nodes[0].html}`)
+    const overflows = (parts) => parts.some((part) => part.scrollWidth > part.clientWidth)
+    if (await page.locator('html, .scroller').evaluateAll(overflows))
+      problems.push(`${state}, ${look}: too wide`)
+    if (process.env.SCREENSHOTS)
+      await page.screenshot({ path: `${process.env.SCREENSHOTS}/${state}-${look}.png` })
+  })
+}
+
+const prompts = (page) => page.locator('.user').allTextContents()
+const topOf = async (page, text) => (await page.getByText(text).last().boundingBox()).y
+
+describe.concurrent.for(['react-chat', 'use-chat'])('%s', (name) => {
+  test('draws plans, tools, approvals and endings, and two tabs stay equal through an outage', async (t) => {
+    const { expect } = t
+    const { page, context, problems, server, view } = await open(name, t)
+    const other = await visit(context, page.url(), problems)
+    const texts = ['/plan', '/fail', '/approve', '<b>hello</b>']
+    for (const text of texts) await server.call(`${name}/prompt`, { text })
+    await see(page, 'Allow this?')
+    await page.reload()
+    for (const text of ['Sum them up', 'researcher', 'progress', 'The run failed', 'todo.md', 'Queued']) {
+      await see(page, text)
+    }
+    await inspect(page, `${name}-approval`, problems)
+
+    await server.kill()
+    await click(other, 'Approve')
+    await see(page, 'sending your yes')
+    expect(await page.getByRole('button', { name: 'Deny' }).count()).toBe(0)
+    await send(other, '/stream 2 0')
+    await other.reload()
+    await see(other, 'Offline')
+    expect(await prompts(other)).toEqual(['/stream 2 0'])
+    await other.close()
+    await see(page, 'Sending…')
+    await inspect(page, `${name}-offline`, problems)
+    expect(await page.getByRole('button', { name: 'Stop' }).count()).toBe(1)
+
+    await server.start()
+    await page.evaluate('dispatchEvent(new Event("online"))')
+    for (const text of ['I wrote the file.', 'notes.md', /1@/]) await see(page, text)
+    texts.push('/stream 2 0')
+    expect([await prompts(page), textsOf(await view()), problems]).toEqual([texts, texts, []])
+  })
+
+  test('pages back, follows new text, keeps a refused prompt, and follows #id', async (t) => {
+    const { expect } = t
+    const { page, problems, server, view } = await open(name, t)
+    for (const n of upTo(21)) await server.call(`${name}/prompt`, { text: `/stream 1 ${1000 + n}` })
+    await expect.poll(async () => textsOf(await view())).toHaveLength(21)
+    await page.reload()
+    await see(page, '/stream 1 1020')
+    expect(await prompts(page)).toHaveLength(20)
+    await click(page, 'Show older')
+    await see(page, '/stream 1 1000')
+
+    await send(page, '/stream 100000 100')
+    const grows = async () => {
+      const tokens = async () => tokensOf(await page.locator('.assistant').last().textContent()).length
+      await expect.poll(tokens).toBeGreaterThan((await tokens()) + 30)
+    }
+    await grows()
+    const overhang = (scroller) =>
+      scroller.firstChild.getBoundingClientRect().bottom - scroller.getBoundingClientRect().bottom
+    expect(await page.locator('.scroller').evaluate(overhang)).toBeLessThan(2)
+    await page.getByText('/stream 1 1010').scrollIntoViewIfNeeded()
+    const place = await topOf(page, '/stream 1 1010')
+    await grows()
+    expect(await topOf(page, '/stream 1 1010')).toBeCloseTo(place, -1)
+    await page.getByRole('button', { name: 'Stop' }).dblclick()
+    await see(page, 'Stopped.')
+
+    const long = 'x'.repeat(1001)
+    await send(page, long)
+    await expect.poll(() => page.getByRole('alert').last().textContent()).not.toBe('')
+    expect(await page.getByRole('textbox').inputValue()).toBe(long)
+    await inspect(page, `${name}-refused`, problems, ['phone', 'light'])
+
+    await page.evaluate('location.hash = "another"')
+    await expect.poll(() => prompts(page)).toEqual([])
+    await send(page, '/stream 1 0')
+    await see(page, /0@/)
+    expect([textsOf(fold(await server.log('another'))), problems]).toEqual([['/stream 1 0'], []])
+  })
+})
+
+test.concurrent('useChat resumes after a reload, regenerates and denies', async (t) => {
   const { page, problems, view } = await open('use-chat', t)
   const replies = () => page.locator('.assistant').allTextContents()
-  const status = (text) => page.getByRole('status').getByText(text).waitFor()
-
   await send(page, '/stream 40 10')
   await see(page, /1@/)
   await page.reload()
   await see(page, /39@/)
-  await status('ready')
-  const [first, ...others] = await replies()
-  expect([tokensOf(first), others]).toEqual([upTo(40), []])
+  t.expect((await replies()).map(tokensOf)).toEqual([upTo(40)])
 
   await send(page, '/approve')
-  await see(page, 'approval-requested')
-  await page.reload()
   await click(page, 'Approve')
   await see(page, 'I wrote the file.')
   await click(page, 'Regenerate')
   await click(page, 'Deny')
-  await see(page, 'output-denied')
   await see(page, 'I will leave it there')
-  await status('ready')
-  expect([(await replies()).length, textsOf(await view())]).toEqual([2, ['/stream 40 10', '/approve']])
-
-  await send(page, '/stream 100000 5')
-  await expect.poll(async () => (await replies())[2]).toMatch(/1@/)
-  await click(page, 'Stop')
-  await status('ready')
-  const stopped = await view()
-  expect(stopped.run.status).toBe('cancelled')
-  expect((await replies())[2]).toBe(`${textsOf(stopped, 'message.assistant').at(-1)}Stopped.`)
-  expect(problems).toEqual([])
-})
-
-test.concurrent('the React chat draws its own tool card, and an approval', async (t) => {
-  const { page, problems } = await open('react-chat', t)
-  await send(page, '<b>hello</b>')
-  await see(page, '📄 notes.md')
-  await send(page, '/approve')
-  await page.reload()
-  await click(page, 'Approve')
-  await see(page, 'I wrote the file.')
-  t.expect(await page.locator('.user').allTextContents()).toEqual(['<b>hello</b>', '/approve'])
+  t.expect([(await replies()).length, textsOf(await view())]).toEqual([2, ['/stream 40 10', '/approve']])
   t.expect(problems).toEqual([])
 })
 
