@@ -36,6 +36,7 @@ test-long: build
 	go test -count=1 -timeout=30m -run 'WebhooksOfEachRun' ./cmd/e2e
 	go test -count=1 -parallel=2 -run 'AGreedyUser' ./cmd/e2e
 	go test -count=1 -run 'BoundedMemory' ./runtime/agent/mcp
+	cd clientjs && npm test -- test/converge
 	cd clientjs && npm test -- test/browser/markdown.test.js
 
 # Pydantic AI and LangGraph behind the binary. HOLDFAST_TEST_LONG=1 tries 100 moments of each fault.
