@@ -72,7 +72,7 @@ func TestABadFileGetsAnErrorThatNamesTheCause(t *testing.T) {
 		{file, "abc", `201 {"fileId":"f","mediaType":"text/plain","bytes":3}`},
 		{file, "abc", "201"},
 		{file, "abd", "409 .*other bytes"},
-		{file + "?nmae=a", "abc", "400 .*only name"},
+		{file + "?title=a", "abc", "400 .*only name"},
 		{file + "2?name=" + strings.Repeat("x", 1025), "abc", "413 .*name is 1025"},
 		{"PUT /files/a%20b", "abc", "400 .*fileId must"},
 		{"GET /files/other", "", "404 .*no file other"},

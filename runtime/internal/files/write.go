@@ -124,8 +124,10 @@ func (w *Writer) read(body io.Reader, announced int64, take func(n int, piece []
 
 // fill is like [io.ReadFull], which would give the same error for a body's end as for one that is cut.
 func fill(r io.Reader, buf []byte) (filled int, err error) {
-	for n := 0; filled < len(buf) && err == nil; filled += n {
+	for filled < len(buf) && err == nil {
+		var n int
 		n, err = r.Read(buf[filled:])
+		filled += n
 	}
 	return filled, err
 }
