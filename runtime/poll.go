@@ -37,6 +37,20 @@ func (rt *Runtime) pollDue(ctx context.Context) {
 	rt.tickAll(keys)
 }
 
+// admitWaiting has the sessions that wait ask again as places come free, until ctx ends.
+func (rt *Runtime) admitWaiting(ctx context.Context) {
+	for ctx.Err() == nil && !rt.draining.Load() {
+		if keys := rt.admission.Next(); len(keys) > 0 {
+			rt.tickAll(keys)
+			continue // some may have been cancelled meanwhile, and left their places free
+		}
+		select {
+		case <-ctx.Done():
+		case <-rt.admission.Freed():
+		}
+	}
+}
+
 // tickAll lets sessions advance, and waits for their commits.
 func (rt *Runtime) tickAll(keys []Key) {
 	var ticked sync.WaitGroup

@@ -149,6 +149,22 @@ func (rt *Runtime) maintenanceOptions() maintenance.Options {
 // Limits are [Config].Limits, with their defaults.
 func (rt *Runtime) Limits() protocol.Limits { return rt.cfg.Limits }
 
+// Hold is memory that counts against a user's budget, [Config].MaxMemoryPerUser.
+// Resize it to what a read gave, and Release it once that has been sent. The nil Hold counts nothing.
+type Hold = budget.Hold
+
+// Reserve waits until the user has room for one more read of a log or of the session
+// list, or ctx ends. [Turn.History] reserves by itself; for others, a transport does.
+func (rt *Runtime) Reserve(ctx context.Context, user string) (*Hold, error) {
+	if rt.admission.IsExempt(user) {
+		return nil, nil
+	}
+	return rt.memory.Reserve(ctx, user)
+}
+
+// Exempt frees a user from the limits for each user. A gateway with no Auth does this for its one user.
+func (rt *Runtime) Exempt(user string) { rt.admission.Exempt(user) }
+
 // Ready fails while the runtime drains, cannot reach its store, or finds
 // that a newer version has migrated it.
 func (rt *Runtime) Ready(ctx context.Context) error {
