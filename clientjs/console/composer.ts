@@ -45,6 +45,8 @@ export function openComposer(
     drafts.update(session.id, edit ? { edit: { ...edit, text: input.value } } : { text: input.value })
   }
 
+  const giveBack = (text: string) => drafts.update(session.id, { text: putBack(text, draft().text) })
+
   function endEdit() {
     drafts.update(session.id, { edit: undefined })
     input.focus()
@@ -57,6 +59,9 @@ export function openComposer(
   ) {
     report()
     drafts.started(session.id)
+    // The outbox takes a prompt only once its files are uploaded.
+    const onLeave = () => session.getSnapshot().pending.some((it) => it.text === text) || giveBack(text)
+    if (inputs.some((file) => file instanceof File)) addEventListener('pagehide', onLeave)
     try {
       const busy = ifBusy.hidden ? undefined : (ifBusy.value as PromptOptions['ifBusy'])
       // The choice is for one prompt, so that the next does not interrupt by surprise.
@@ -77,8 +82,10 @@ export function openComposer(
       // A refused prompt goes back into its session's box, so that it is not lost.
       // After a conflict, one more Enter must not erase what the user has only just been shown.
       const asEdit = replaces && code !== 'conflict' && !draft().edit && !draft().text
-      const edit = asEdit && { runId: replaces, text, original: '' }
-      drafts.update(session.id, edit ? { edit } : { text: putBack(text, draft().text) })
+      if (asEdit) drafts.update(session.id, { edit: { runId: replaces, text, original: '' } })
+      else giveBack(text)
+    } finally {
+      removeEventListener('pagehide', onLeave)
     }
   }
 
@@ -132,6 +139,14 @@ export function openComposer(
       const question = { title: 'Regenerate from here?', text: warning, action: 'Replace', danger: true }
       if (later.size && (await ask(question)) === undefined) return
       await send(text, { replaces: runId, lastRunId: run?.runId }, kept)
+    },
+    /** Moves the unsent prompts back into the box. */
+    takeBack({ pending, cancelling }: Snapshot) {
+      for (const { runId, text } of pending.toReversed()) {
+        if (cancelling.some((cancel) => cancel.runId === runId)) continue
+        giveBack(text)
+        session.cancel(runId).catch(() => {})
+      }
     },
     render({ run, cancelling }: Snapshot) {
       stoppable = isActive(run) ? run.runId : undefined

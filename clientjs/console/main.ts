@@ -118,6 +118,8 @@ function route() {
     events.render(snapshot)
     const signedOut = snapshot.error?.code === 'unauthorized'
     setBadge(byId('connection'), connection, signedOut ? 'Signed out' : connectionLabels[connection])
+    // What was sent with no token is nobody's, so a sign-in would leave it behind.
+    if (signedOut && !login.token()) composer.takeBack(snapshot)
     problems.render(snapshot)
     transcript(snapshot)
     login.render(snapshot)

@@ -77,7 +77,7 @@ describe('a draft', () => {
     // The server's refusal comes in mid-sentence.
     let first = true
     await tab.routeWebSocket(/ws$/, async (socket) => {
-      if (first) await box(tab).pressSequentially('half a')
+      if (first) await send(tab, 'too early').then(() => tab.keyboard.type('half a'))
       first = false
       socket.connectToServer()
     })
@@ -88,11 +88,23 @@ describe('a draft', () => {
     await tab.getByLabel('Token').fill(ann)
     await Promise.all([tab.waitForEvent('load'), tab.keyboard.press('Enter')])
     await live(tab)
-    await holds('half a sentence', tab)
+    await holds('too early\n\nhalf a sentence', tab)
     await Promise.all([tab.waitForEvent('load'), tab.goto(`${net.url}/#session=${id}&token=${sign('bob')}`)])
     await live(tab)
     await holds('', tab)
     await tab.close()
+  })
+
+  test('comes back if the page is left while its files are on their way', async () => {
+    await page.route('**/files*', () => {})
+    await page
+      .locator('#picker')
+      .setInputFiles({ name: 'a.txt', mimeType: 'text/plain', buffer: Buffer.from('a') })
+    await send(page, 'about this file')
+    await page.getByRole('progressbar').waitFor()
+    await page.reload()
+    await page.unrouteAll()
+    await holds('about this file')
   })
 
   test('is not sent by the Enter that ends a composition in Safari', async () => {

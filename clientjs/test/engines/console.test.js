@@ -1,4 +1,8 @@
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest'
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs'
+import { tmpdir } from 'node:os'
+import { join } from 'node:path'
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest'
+import { startDrawing } from '../support/drawing.js'
 import { enter, startFirefox, startWebKit } from '../support/engines.js'
 import { startProxy } from '../support/proxy.js'
 import { startServer } from '../support/server.js'
@@ -44,8 +48,8 @@ describe.each([
     for (const stop of stops.reverse()) await stop()
   })
 
-  async function open(query = '') {
-    const tab = await openTab(`${net.url}/${query}#session=${id}`)
+  async function open(query = '', url = net.url) {
+    const tab = await openTab(`${url}/${query}#session=${id}`)
     tabs.add(tab)
     await see(tab, 'Live')
     return tab
@@ -95,6 +99,24 @@ describe.each([
     await streams(tab)
     await finish()
     expect(textsOf(fold(await server.log(id)))).toEqual([endless])
+  })
+
+  test('an uploaded picture reaches the agent whole, and is drawn after a reload', async () => {
+    const drawing = await startDrawing()
+    const folder = mkdtempSync(join(tmpdir(), 'holdfast-upload-'))
+    onTestFinished(() => drawing.stop().then(() => rmSync(folder, { recursive: true })))
+    const path = join(folder, 'café 1.png')
+    writeFileSync(path, Buffer.from(drawing.picture.split(',')[1], 'base64'))
+    const tab = await open('', drawing.url)
+    await tab.pick('#picker', path)
+    await see(tab, 'café 1.png')
+    await send(tab, 'look')
+    await see(tab, 'Completed')
+    const sent = drawing.posted[0].messages[0].parts.find(({ type }) => type === 'file')
+    expect(sent).toMatchObject({ url: drawing.picture, filename: 'café 1.png' })
+    await tab.reload()
+    const widths = () => tab.run(`[...document.querySelectorAll('#nodes img')].map((it) => it.naturalWidth)`)
+    await expect.poll(widths).toEqual([1, 1])
   })
 
   test('three tabs share one socket, and go on when their leader closes', async () => {

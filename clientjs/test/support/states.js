@@ -26,7 +26,11 @@ export async function walkStates(browser, look, problems) {
 
     await server.call('tour/messages', { runId: 'written', messages: [{ role: 'assistant', text: answer }] })
     await see(page, 'A cold cache')
+    await page
+      .locator('#picker')
+      .setInputFiles({ name: 'build.log', mimeType: 'text/plain', buffer: Buffer.from('ok') })
     await look(page, 'markdown')
+    await click(page, 'Remove build.log')
 
     await page.getByRole('button', { name: 'Regenerate' }).first().click()
     await look(page, 'regenerate', ['dark-phone', 'light'])
