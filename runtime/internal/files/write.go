@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
@@ -17,8 +18,14 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// piecesPerCommit bounds what all uploads together add to a commit, for which other sessions' tokens wait.
-const piecesPerCommit = 2
+const (
+	// piecesPerCommit bounds what all uploads together add to a commit, for which other sessions' tokens wait.
+	piecesPerCommit = 2
+	// A place then stays taken for restFactor times as long as its commit took, but maxRest at most.
+	// That leaves the store time for its flushes, the more the slower the disk is.
+	restFactor = 3
+	maxRest    = 200 * time.Millisecond
+)
 
 // Options are what a [Writer] needs of its runtime.
 type Options struct {
@@ -87,6 +94,11 @@ func Open(ctx context.Context, reader store.Reader, key store.Key, fileID string
 	view := logread.View{Reader: reader, Key: key, Log: records[0].Log}
 	f, err := Find(ctx, view, fileID)
 	return view, f, err
+}
+
+// rest frees the place of a piece whose commit began then and has just ended.
+func (w *Writer) rest(began time.Time) {
+	time.AfterFunc(min(restFactor*time.Since(began), maxRest), func() { <-w.committing })
 }
 
 func (w *Writer) tooLarge() error {
@@ -163,7 +175,7 @@ func (u *upload) store(ctx context.Context, body io.Reader) error {
 		}
 		select {
 		case u.committing <- struct{}{}:
-			defer func() { <-u.committing }()
+			defer u.rest(time.Now())
 		case <-ctx.Done():
 			return ctx.Err()
 		}
