@@ -71,7 +71,7 @@ describe.for([
       await atRest?.(rests.at(-1))
     }
     for (const text of prompts) {
-      await chat.sendMessage({ text }, { body: { tag } })
+      await chat.sendMessage({ text, metadata: { length: text.length } }, { body: { tag } })
       await rest()
       const asking = chat.lastMessage.parts.filter((part) => part.state === 'approval-requested')
       if (!asking.length) continue

@@ -77,6 +77,8 @@ type Message struct {
 	// Note is what the hook gave the model with a user's message. Users must not see it.
 	Note  string
 	Calls []Call
+	// Metadata is the JSON that a user's message came with.
+	Metadata json.RawMessage
 	// Files are those that the user attached, or that the agent put out. Turn.ReadFile gives their bytes.
 	Files []protocol.File
 	// Approvals are the answers to the step's questions. Those of tools are not here.

@@ -27,7 +27,11 @@ func conversation(runs history.Runs, files *history.Attachments) (messages []mes
 		approvals := approvalsOf(run)
 		for rest := run.Messages; len(rest) > 0; {
 			if m := rest[0]; m.FromUser {
-				messages = append(messages, message{ID: m.ID, Role: "user", Parts: userParts(files, m)})
+				prompt := message{ID: m.ID, Role: "user", Parts: userParts(files, m)}
+				if len(m.Metadata) > 0 {
+					prompt.Metadata = m.Metadata
+				}
+				messages = append(messages, prompt)
 				rest = rest[1:]
 				continue
 			}

@@ -140,7 +140,7 @@ func (t *transcript) add(e *protocol.Event) {
 	data := &e.Data
 	switch e.Type {
 	case protocol.MessageUser:
-		d := &gathered{Message: types.Message{ID: data.MessageID, FromUser: true, Files: data.Files}}
+		d := &gathered{Message: types.Message{ID: data.MessageID, FromUser: true, Files: data.Files, Metadata: data.Metadata}}
 		d.Note = gjson.GetBytes(t.private[machine.PrivateName(e.Seq)], "note").Str
 		d.text.WriteString(data.Text)
 		t.messages, t.current = append(t.messages, d), nil
