@@ -1,4 +1,4 @@
-import type { ErrorFrame } from './protocol.js'
+import type { Command, ErrorFrame } from './protocol.js'
 
 /**
  * A refusal by the server, or a failure to reach it. Beside the protocol's codes, `code` can be
@@ -11,6 +11,8 @@ export class HoldfastError extends Error {
   declare readonly retry: boolean
   /** With the code `refused`: the back end's own code, such as `quota`. */
   declare readonly reason?: string
+  /** In a snapshot: another page's command that was refused, whose text would otherwise be lost. */
+  declare readonly command?: Command
 
   constructor(code: string, message: string, retry = false, reason?: string) {
     super(message)

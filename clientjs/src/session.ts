@@ -218,7 +218,7 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
 
     changed(command?: Command, result?: object) {
       if (result instanceof HoldfastError) {
-        lostCommand = result
+        lostCommand = Object.assign(result, { command })
       } else if (command && result) {
         const ack = { ...result, command, epoch: log.read().epoch }
         if (command.type === 'prompt') acked = ack

@@ -1,9 +1,10 @@
 import { createClient, type HoldfastError, isActive } from '@holdfast/client'
 import { HoldfastProvider, Nodes, useSession, useSnapshot } from '@holdfast/client/react'
-import { StrictMode, useState } from 'react'
+import { StrictMode, useEffect, useState } from 'react'
 import { createRoot } from 'react-dom/client'
 import { Waiting } from '../shared/cards.js'
 import { Page, useDraft, useHashId } from '../shared/page.js'
+import { Prompt } from './files.js'
 import { slots } from './slots.js'
 
 const client = createClient({ url: GATEWAY_URL, storage: localStorage })
@@ -14,6 +15,11 @@ function Chat({ id }: { id: string }) {
   const { run, queued, pending, cancelling, error } = snapshot
   const draft = useDraft()
   const [refusal, setRefusal] = useState<Error>()
+
+  // A prompt that was typed before a reload can be refused too.
+  useEffect(() => {
+    if (error?.command?.type === 'prompt') draft.restore(error.command.text)
+  }, [error, draft.restore])
 
   function send(text: string) {
     setRefusal(undefined)
@@ -40,7 +46,7 @@ function Chat({ id }: { id: string }) {
       <Nodes session={session} />
       {waiting.map((prompt) => (
         <div key={prompt.runId}>
-          <p className="user">{prompt.text}</p>
+          <Prompt session={session} prompt={prompt} />
           <Waiting queued={queued.includes(prompt)} onWithdraw={() => cancel(prompt.runId)} />
         </div>
       ))}

@@ -2,6 +2,7 @@ import { type ApprovalNode, createSlots, describeNotice, type NodeProps } from '
 import { Slot, useSnapshot } from '@holdfast/client/react'
 import type { ReactNode } from 'react'
 import { Answer, Card, Json, Plan, Question, Reasoning, Source } from '../shared/cards.js'
+import { Prompt, SessionFile } from './files.js'
 
 export const slots = createSlots<ReactNode>()
 
@@ -24,7 +25,12 @@ slots.declare('custom.view', {
   ),
 })
 
-slots.register('chat.node', { key: 'message.user' }, ({ node }) => <p className="user">{node.text}</p>)
+slots.register('chat.node', { key: 'message.user' }, ({ node, session }) => (
+  <Prompt session={session} prompt={node} />
+))
+slots.register('chat.node', { key: 'file' }, ({ node, session }) => (
+  <SessionFile session={session} file={node} />
+))
 
 slots.register(
   'chat.node',

@@ -1,4 +1,5 @@
 import type { PlanStep } from '@holdfast/client'
+import { isPicture } from '@holdfast/client/files'
 import { memo, type ReactNode, useState } from 'react'
 import Markdown from 'react-markdown'
 
@@ -41,6 +42,31 @@ export const Plan = ({ steps }: { steps: readonly PlanStep[] }) => (
 export const Source = ({ url = '', title }: { url?: string; title?: string }) => (
   <p className="muted">Source: {/^https?:/i.test(url) ? <a href={url}>{title || url}</a> : title || url}</p>
 )
+
+/** Only a picture that the page holds is shown. One on another server could leak the conversation. */
+export function Attachment({
+  url = '',
+  mediaType,
+  name = mediaType,
+}: {
+  url?: string
+  mediaType?: string
+  name?: string
+}) {
+  const held = /^(data|blob):/.test(url)
+  if (held && isPicture({ mediaType })) return <img src={url} alt={name} />
+  return (
+    <span className="attachment">
+      {held || url.startsWith('https:') ? (
+        <a href={url} download={name}>
+          {name}
+        </a>
+      ) : (
+        name
+      )}
+    </span>
+  )
+}
 
 /** What is said below a prompt that has not begun to run. */
 export const Waiting = ({ queued, onWithdraw }: { queued: boolean; onWithdraw(): void }) => (

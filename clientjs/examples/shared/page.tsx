@@ -1,5 +1,5 @@
 import { describeRetry, type Snapshot } from '@holdfast/client'
-import { type ReactNode, useRef, useState, useSyncExternalStore } from 'react'
+import { type ReactNode, useCallback, useRef, useState, useSyncExternalStore } from 'react'
 
 function onHashChange(listener: () => void) {
   addEventListener('hashchange', listener)
@@ -13,7 +13,11 @@ export const useHashId = (fallback: string) =>
 /** What is being typed. `restore` puts a refused prompt back in front of it. */
 export function useDraft() {
   const [text, set] = useState('')
-  return { text, set, restore: (refused: string) => set((typed) => `${refused} ${typed}`.trim()) }
+  const restore = useCallback(
+    (refused: string) => set((typed) => (typed.startsWith(refused) ? typed : `${refused} ${typed}`.trim())),
+    [],
+  )
+  return { text, set, restore }
 }
 
 interface PageProps {

@@ -4,11 +4,9 @@ import { StrictMode } from 'react'
 import { createRoot } from 'react-dom/client'
 import { Waiting } from '../shared/cards.js'
 import { Page, useDraft, useHashId } from '../shared/page.js'
-import { type Message, Reply } from './parts.js'
+import { type Message, Prompt, Reply, textOf } from './parts.js'
 
 const client = createClient({ url: GATEWAY_URL, storage: localStorage })
-
-const textOf = ({ parts }: Message) => parts.map((part) => (part.type === 'text' ? part.text : '')).join('')
 
 function Chat({ id }: { id: string }) {
   const draft = useDraft()
@@ -24,7 +22,7 @@ function Chat({ id }: { id: string }) {
     const state = waiting.get(message.id)?.state
     return (
       <div key={message.id}>
-        <p className="user">{textOf(message)}</p>
+        <Prompt message={message} />
         {state && <Waiting queued={state === 'queued'} onWithdraw={() => chat.withdraw(message.id)} />}
       </div>
     )

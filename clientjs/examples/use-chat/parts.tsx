@@ -2,7 +2,7 @@ import type { PlanStep, Snapshot } from '@holdfast/client'
 import type { UseChatHelpers } from '@holdfast/client/ai-sdk/react'
 import { type DynamicToolUIPart, getToolName, isToolUIPart, type ToolUIPart, type UIMessage } from 'ai'
 import { memo } from 'react'
-import { Answer, Card, Json, Plan, Question, Reasoning, Source } from '../shared/cards.js'
+import { Answer, Attachment, Card, Json, Plan, Question, Reasoning, Source } from '../shared/cards.js'
 
 /** The data parts that Holdfast makes. Add your agent's own. */
 type Data = {
@@ -17,6 +17,18 @@ interface Props<Part> {
   answer: UseChatHelpers['addToolApprovalResponse']
   answering: Snapshot['answering']
 }
+
+export const textOf = ({ parts }: Message) =>
+  parts.map((part) => (part.type === 'text' ? part.text : '')).join('')
+
+export const Prompt = ({ message }: { message: Message }) => (
+  <p className="user">
+    {message.parts.map(
+      (part) => part.type === 'file' && <Attachment key={part.url} {...part} name={part.filename} />,
+    )}
+    {textOf(message)}
+  </p>
+)
 
 export const Reply = memo(({ message, ...props }: { message: Message } & Omit<Props<never>, 'part'>) => (
   <div className="assistant">
@@ -34,6 +46,8 @@ function Part({ part, ...props }: Props<Message['parts'][number]>) {
       return <Answer text={part.text} />
     case 'reasoning':
       return <Reasoning text={part.text} />
+    case 'file':
+      return <Attachment {...part} name={part.filename} />
     case 'source-url':
     case 'source-document':
       return <Source {...part} />

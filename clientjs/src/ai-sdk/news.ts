@@ -4,12 +4,19 @@ import type { Session, Snapshot } from '../session.js'
 import { isActive, type NoticeNode } from '../view.js'
 import { createChunker } from './chunks.js'
 import { isLoading } from './files.js'
-import { replyId } from './messages.js'
+import { replyId, userMessage, userMessageId } from './messages.js'
 import { replyOf } from './reply.js'
 import { stateOf } from './state.js'
 
-/** The callbacks of useChat that are about replies. */
-export type Listeners<Message extends UIMessage> = Pick<ChatInit<Message>, 'onData' | 'onFinish' | 'onError'>
+/** The callbacks of useChat that are about replies and refusals. */
+export interface Listeners<Message extends UIMessage>
+  extends Pick<ChatInit<Message>, 'onData' | 'onFinish' | 'onError'> {
+  /** Hands back a message that will not run, so that the user need not type it again. */
+  onRefused?(message: Message, error: Error): void
+}
+
+/** The refusals of other pages' prompts that a chat has told of. They outlast its mount. */
+const handedBack = new WeakSet<Error>()
 
 /** The error of a run that failed. */
 export const failureOf = ({ code, message, reason }: Pick<NoticeNode, 'code' | 'message' | 'reason'>) =>
@@ -28,6 +35,13 @@ export function reportNews(session: Session, listeners: () => Listeners<UIMessag
   }
 
   function look(view: Snapshot) {
+    const { error } = view
+    if (error?.command?.type === 'prompt' && !handedBack.has(error)) {
+      const message = userMessage(userMessageId(error.command.runId), error.command)
+      handedBack.add(error)
+      guard(() => listeners().onError?.(error))
+      guard(() => listeners().onRefused?.(message, error))
+    }
     if (!view.synced) return
     if (view.epoch !== last?.epoch) following.clear()
     const since = view.epoch === last?.epoch ? last.lastSeq : view.lastSeq

@@ -24,8 +24,6 @@ export interface UseChatOptions<Message extends UIMessage = UIMessage>
   agent?: string
   /** The page's tools, which each prompt declares. An AI SDK route's tools without `execute` need no declaring. */
   tools?: readonly ToolDeclaration[]
-  /** Hands back a message that will not run, so that the user need not type it again. */
-  onRefused?(message: Message, error: Error): void
 }
 
 /** What `useChat` gives. */

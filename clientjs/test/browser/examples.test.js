@@ -1,3 +1,6 @@
+import { once } from 'node:events'
+import { createServer } from 'node:http'
+import { json } from 'node:stream/consumers'
 import { fileURLToPath } from 'node:url'
 import axe from 'axe-core'
 import { build } from 'esbuild'
@@ -14,8 +17,8 @@ beforeAll(async () => {
 })
 afterAll(() => browser?.close())
 
-async function open(name, { onTestFinished }) {
-  const example = await startExample(name, ['--max-prompt-bytes', '1000'])
+async function open(name, { onTestFinished }, args = []) {
+  const example = await startExample(name, ['--max-prompt-bytes', '1000', ...args])
   const context = await browser.newContext()
   onTestFinished(() => context.close().then(example.stop))
   const problems = []
@@ -45,6 +48,29 @@ async function inspect(page, state, problems, only) {
 
 const prompts = (page) => page.locator('.user').allTextContents()
 const topOf = async (page, text) => (await page.getByText(text).last().boundingBox()).y
+
+const pixel =
+  'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=='
+
+/** An AI SDK route that answers with a picture and two sources. */
+async function startRoute({ onTestFinished }) {
+  const route = createServer(async (request, response) => {
+    await json(request)
+    response.setHeader('content-type', 'text/event-stream')
+    for (const chunk of [
+      { type: 'file', mediaType: 'image/png', url: `data:image/png;base64,${pixel}` },
+      { type: 'source-url', sourceId: 'a', url: 'https://example.com/a', title: 'A page' },
+      { type: 'source-document', sourceId: 'b', mediaType: 'text/plain', title: 'A document' },
+      { type: 'finish' },
+    ]) {
+      response.write(`data: ${JSON.stringify(chunk)}\n\n`)
+    }
+    response.end()
+  })
+  await once(route.listen(0, '127.0.0.1'), 'listening')
+  onTestFinished(() => route.close())
+  return ['--agent', 'ai-sdk', '--agent-url', `http://127.0.0.1:${route.address().port}/`]
+}
 
 describe.concurrent.for(['react-chat', 'use-chat'])('%s', (name) => {
   test('draws plans, tools, approvals and endings, and two tabs stay equal through an outage', async (t) => {
@@ -78,6 +104,27 @@ describe.concurrent.for(['react-chat', 'use-chat'])('%s', (name) => {
     for (const text of ['I wrote the file.', 'notes.md', /1@/]) await see(page, text)
     texts.push('/stream 2 0')
     expect([await prompts(page), textsOf(await view()), problems]).toEqual([texts, texts, []])
+  })
+
+  test('draws files and sources, and hands back a prompt that is refused after a reload', async (t) => {
+    const { expect } = t
+    const { page, problems, server } = await open(name, t, await startRoute(t))
+    await fetch(`${server.url}/api/sessions/${name}/files/f?name=notes.txt`, { method: 'PUT', body: 'hi' })
+    await server.call(`${name}/prompt`, { text: 'draw', files: [{ fileId: 'f' }] })
+    for (const link of ['notes.txt', 'A page']) await page.getByRole('link', { name: link }).waitFor()
+    await see(page, 'A document')
+    await expect.poll(() => page.locator('img').evaluate((image) => image.naturalWidth)).toBe(1)
+    await inspect(page, `${name}-files`, problems, ['phone'])
+
+    await server.kill()
+    const long = 'x'.repeat(1001)
+    await send(page, long)
+    await page.reload()
+    await see(page, 'Sending…')
+    await server.start()
+    await page.evaluate('dispatchEvent(new Event("online"))')
+    await expect.poll(() => page.getByRole('textbox').inputValue()).toBe(long)
+    expect(problems).toEqual([])
   })
 
   test('pages back, follows new text, keeps a refused prompt, and follows #id', async (t) => {
