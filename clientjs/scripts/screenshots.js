@@ -14,7 +14,10 @@ try {
 
   const titles = ['Draft the release notes', 'Why is the nightly build slow?', 'Plan the billing migration']
   for (const [at, text] of titles.entries()) await server.call(`other${at}/prompt`, { text })
-  const context = await browser.newContext({ viewport: { width: 1480, height: 975 }, deviceScaleFactor: 1.5 })
+  const context = await browser.newContext({
+    viewport: { width: 1480, height: 1020 },
+    deviceScaleFactor: 1.5,
+  })
   const page = await visit(context, server.url)
   await send(page, 'What do the notes say?')
   await see(page, 'Let me read')
