@@ -42,7 +42,7 @@ func Program(t testing.TB, name string) string {
 
 func skipIfShort(t testing.TB) {
 	t.Helper()
-	if testing.Short() {
+	if testing.Testing() && testing.Short() {
 		t.Skip("-short leaves out the tests that need PostgreSQL")
 	}
 }
