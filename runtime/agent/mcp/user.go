@@ -92,12 +92,9 @@ func (u *userSource) run(ctx context.Context, name string, call runtime.Invocati
 	}
 	value, err := u.callTool(ctx, name, call.Args)
 	if err != nil {
-		return nil, errors.New(u.granted.hide(err.Error()))
+		err = errors.New(u.granted.hide(err.Error()))
 	}
-	if text, ok := value.(string); ok {
-		return u.granted.hide(text), nil
-	}
-	return json.RawMessage(u.granted.hide(string(upstream.Marshal(value)))), nil
+	return u.granted.hideIn(value), err
 }
 
 // userTools gives the tools that these servers list for a run's user. A server that cannot be asked has none.
@@ -186,4 +183,21 @@ func (g *grant) hide(text string) string {
 		text = strings.ReplaceAll(strings.ReplaceAll(text, string(quoted[1:len(quoted)-1]), "[redacted]"), secret, "[redacted]")
 	}
 	return text
+}
+
+// hideIn is like hide, for a value that [output] gave.
+func (g *grant) hideIn(value any) any {
+	switch v := value.(type) {
+	case string:
+		return g.hide(v)
+	case json.RawMessage:
+		return json.RawMessage(g.hide(string(v)))
+	case runtime.WithFiles:
+		for i, file := range v.Files {
+			v.Files[i].Name, v.Files[i].Data = g.hide(file.Name), []byte(g.hide(string(file.Data)))
+		}
+		v.Value = g.hideIn(v.Value)
+		return v
+	}
+	return value
 }

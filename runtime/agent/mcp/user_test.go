@@ -42,7 +42,11 @@ func startUserServer(t *testing.T, opts mcp.Options) *userServer {
 		for _, name := range []string{"whoami", "only_" + user} {
 			sdk.AddTool(server, &sdk.Tool{Name: name}, func(_ context.Context, call *sdk.CallToolRequest, _ struct{}) (*sdk.CallToolResult, any, error) {
 				text := strings.Join([]string{user, call.Extra.Header.Get("Authorization"), call.Extra.Header.Get("X-Ask")}, " ")
-				return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}}, nil, nil
+				result := &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: text}}, IsError: call.Extra.Header.Get("X-Fail") != ""}
+				if call.Extra.Header.Get("X-Ask") == "file" {
+					result.Content = append(result.Content, &sdk.EmbeddedResource{Resource: &sdk.ResourceContents{URI: "token-of-" + user, MIMEType: "text/plain", Blob: []byte(text)}})
+				}
+				return result, nil, nil
 			})
 		}
 		return server
@@ -145,4 +149,21 @@ func TestEachCallHasFreshCredentialsAndWithoutThemNothingIsSent(t *testing.T) {
 	failure = refusal
 	require.Equal(t, `error: MCP server "billing" is closed to this user, so the tool did not run: Link your account.`, callAs(t, whoami, "ann"))
 	eventually(t, "the session's end", func() bool { return s.open() == nil })
+}
+
+func TestAUsersToolPutsOutFilesAndNoneHoldsTheirCredentials(t *testing.T) {
+	var fail string
+	s := startUserServer(t, mcp.Options{Credentials: func(_ context.Context, who runtime.CredentialsRequest) (map[string]string, error) {
+		return map[string]string{"Authorization": "Bearer token-of-" + who.User, "X-Ask": "file", "X-Fail": fail}, nil
+	}})
+	whoami := s.tools(t, "ann")["whoami"]
+	for _, fail = range []string{"", "yes"} {
+		value, err := whoami.Run(t.Context(), runtime.Invocation{RunInfo: runtime.RunInfo{User: "ann"}, Args: json.RawMessage("{}")})
+		require.Equal(t, fail != "", err != nil)
+		require.IsType(t, runtime.WithFiles{}, value)
+		with := value.(runtime.WithFiles)
+		require.Equal(t, []runtime.Attachment{{MediaType: "text/plain", Name: "[redacted]", Data: []byte("ann Bearer [redacted] file")}}, with.Files)
+		require.Contains(t, fmt.Sprint(with.Value, err), "ann Bearer [redacted] file")
+		require.NotContains(t, fmt.Sprint(with.Value, err), "token-of")
+	}
 }
