@@ -153,7 +153,7 @@ func (f *FileEntry) Repeats(digest []byte) *protocol.Error {
 }
 
 // DropUploads removes the uploads whose time is over, and the one with that Key unless it is whole.
-// A session that was made for them goes with the last.
+// A session that was made for them goes with the last, and with no webhook: its id may yet get a prompt.
 type DropUploads struct{ Key string }
 
 func (DropUploads) traits() Traits { return Traits{Alone: true} }
@@ -166,7 +166,7 @@ func (a DropUploads) apply(d *Decision) protocol.Answer {
 		}
 	}
 	if st.Unlisted && len(st.Uploads) == 0 && d.Record.Next == 0 {
-		return Erase{}.apply(d)
+		d.erase()
 	}
 	return ack()
 }

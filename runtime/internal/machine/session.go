@@ -24,10 +24,15 @@ func (Erase) apply(d *Decision) protocol.Answer {
 	if d.Record.Exists() {
 		d.endAll(protocol.RunCancelled, protocol.Data{}) // for the endings that the operator hears of
 		d.notify(types.SessionDeleted, types.WebhookData{ThreadIDs: append([]string{}, d.State.ThreadIDs()...)})
-		d.Change = store.Change{Key: d.Key, Write: store.WriteAll, Erase: d.Record.Log, Webhooks: d.Webhooks}
-		d.State, d.Events, d.Missing, d.Damage = &State{}, d.Events[:0], nil, nil
+		d.erase()
 	}
 	return ack()
+}
+
+// erase makes the commit remove the session. Of all that was decided, it keeps only the webhooks.
+func (d *Decision) erase() {
+	d.Change = store.Change{Key: d.Key, Write: store.WriteAll, Erase: d.Record.Log, Webhooks: d.Webhooks}
+	d.State, d.Events, d.Missing, d.Damage = &State{}, d.Events[:0], nil, nil
 }
 
 // Edit sets a session's title and metadata. With Create it makes the session, if need be, and lists it.

@@ -19,3 +19,13 @@ func TestARunThatBeganInFormat1IsBilledForItsEarlierTokensToo(t *testing.T) {
 	require.JSONEq(t, `[{"model":"m","inputTokens":20,"outputTokens":1},{"model":"","inputTokens":7,"outputTokens":3}]`,
 		gjson.GetBytes(d.Webhooks[0].Body, "data.usage").Raw)
 }
+
+func TestASessionThatOnlyADroppedUploadMadeGoesWithoutAWebhook(t *testing.T) {
+	env := &Env{Rules: Rules{SendsWebhooks: true}, Now: 1}
+	begun := &Decision{Env: env, Change: store.Change{Key: store.Key{Space: "s", ID: "a"}}, State: NoState, Fresh: store.LogID{1}}
+	Decide(begun, []*Input{{Action: BeginUpload{Key: "u"}}})
+	dropped := &Decision{Env: env, Change: store.Change{Key: begun.Key, Record: begun.Record}, State: begun.State}
+	Decide(dropped, []*Input{{Action: DropUploads{Key: "u"}}})
+	require.Equal(t, begun.Record.Log, dropped.Erase)
+	require.Empty(t, dropped.Webhooks)
+}
