@@ -1,11 +1,13 @@
 package runtime_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -200,6 +202,109 @@ func TestASessionThatIsDeletedWhileItIsForkedLeavesNoFork(t *testing.T) {
 	require.NotNil(t, err)
 	require.Equal(t, protocol.NotFound, err.Code)
 	require.Empty(t, sessionIDs(t, db))
+}
+
+// overhearing tells of reads of entries by their first name, and hides those for which it gets false. It tells of each count of a space's files as "total".
+type overhearing struct {
+	runtime.Store
+	hear *atomic.Pointer[func(name string) bool]
+}
+
+func (o overhearing) tell(name string) bool {
+	hear := o.hear.Load()
+	return hear == nil || (*hear)(name)
+}
+
+func (o overhearing) Entries(ctx context.Context, r store.EntryRange) ([]store.Entry, error) {
+	if shown := o.tell(r.From); !shown {
+		return nil, nil
+	}
+	return o.Store.Entries(ctx, r)
+}
+
+func (o overhearing) Find(ctx context.Context, search store.Search) ([]store.Listed, error) {
+	o.tell("total")
+	return o.Store.Find(ctx, search)
+}
+
+// withAFile gives a session whose one run names a file of 100 bytes, in a space that has room for 250, and what sets the store's listener.
+func withAFile(t *testing.T) (story, func(func(name string) bool)) {
+	t.Parallel()
+	db := overhearing{emptyStore(t), new(atomic.Pointer[func(string) bool])}
+	rt := runtimetest.Start(t, runtime.Config{Store: db, Agent: runtime.AgentFunc(narrate), MaxSpaceFileBytes: 250})
+	s := story{Session: runtimetest.Open(t, rt, "a"), t: t, store: db}
+	upload(s.Session, "f", noise(100))
+	s.attach("r1", "f")
+	return s, func(hear func(string) bool) { db.hear.Store(&hear) }
+}
+
+// forkInTime fails the test if the fork is refused, or never ends.
+func forkInTime(s story, id string) {
+	ctx, cancel := context.WithTimeout(s.t.Context(), 30*time.Second)
+	defer cancel()
+	require.Nil(s.t, s.Runtime.Fork(ctx, s.Key, id, protocol.ForkPoint{}))
+}
+
+func TestAForkCountsTowardItsSpacesFilesWhileItCopiesThem(t *testing.T) {
+	s, listen := withAFile(t)
+	var tried atomic.Bool
+	var second *protocol.Error
+	var uploaded protocol.Code
+	listen(func(name string) bool {
+		if strings.HasPrefix(name, store.BulkPrefix) && !tried.Swap(true) {
+			_, second = forkOf(s.Session, "c", protocol.ForkPoint{})
+			uploaded = putFile(s.named("d").Session, "g", 100, bytes.NewReader(noise(100)))
+		}
+		return true
+	})
+	forkInTime(s, "b")
+	require.NotNil(t, second)
+	require.Equal(t, []protocol.Code{protocol.TooLarge, protocol.TooLarge}, []protocol.Code{second.Code, uploaded})
+	upload(s.Session, "rest", noise(50))
+}
+
+func TestAnUploadToASessionThatIsBeingForkedWaitsForTheFork(t *testing.T) {
+	s, listen := withAFile(t)
+	counted, uploaded := make(chan struct{}), make(chan protocol.Code, 1)
+	count := sync.OnceFunc(func() { close(counted) })
+	listen(func(name string) bool {
+		switch name {
+		case "total":
+			count()
+		case "approval/": // the fork has copied its events, and has yet to ask for room
+			go func() { uploaded <- putFile(s.named("b").Session, "g", 9, bytes.NewReader(noise(9))) }()
+			<-counted
+		}
+		return true
+	})
+	forkInTime(s, "b")
+	require.Empty(t, <-uploaded)
+	require.Equal(t, noise(100), download(s.named("b").Session, "f"))
+	require.Equal(t, noise(9), download(s.named("b").Session, "g"))
+}
+
+func TestASessionThatHasLostAFileCanBeForked(t *testing.T) {
+	s, listen := withAFile(t)
+	listen(func(name string) bool { return name != "file/f" }) // as after a failover between an agent's upload and its event
+	forkInTime(s, "b")
+	s.named("b").Until(runtimetest.Ended("r1"))
+}
+
+func TestAForkIsNotNamedAfterAPromptThatItLacks(t *testing.T) {
+	t.Parallel()
+	s := startStory(t, emptyStore(t), 0)
+	s.tell("r1", "say 1 secret")
+	s.Do(protocol.Frame{Type: protocol.Prompt, RunID: "r2", Text: "say 2", Replaces: "r1"})
+	s.Until(runtimetest.Ended("r2"))
+	titleOfFork := func(id, runID string) string {
+		row, _ := s.Runtime.Session(t.Context(), mustFork(s.Session, id, runID).Key)
+		return row.Title
+	}
+	require.Equal(t, "say 1 secret", titleOfFork("b", "r1"))
+	require.Equal(t, "say 2", titleOfFork("c", "r2"), "retention would never take the other")
+	_, err := s.Runtime.Rename(t.Context(), s.Key, "mine")
+	require.Nil(t, err)
+	require.Equal(t, "mine", titleOfFork("d", "r2"))
 }
 
 // BenchmarkFork forks 100,000 events on a real disk, and reports the slowest command of another session meanwhile.

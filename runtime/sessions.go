@@ -116,12 +116,13 @@ func (rt *Runtime) Fork(ctx context.Context, from Key, newID string, at protocol
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	checkRoom := func(fileBytes int64) error { return rt.files.CheckRoom(ctx, from.Space, fileBytes) }
 	return rt.do(ctx, Key{Space: from.Space, ID: newID}, &machine.Fork{
 		Origin: machine.Origin{SessionID: from.ID, ForkPoint: at},
 		Copy: func() error {
 			refused := rt.withView(ctx, from, func(view logread.View, _ int) error {
-				return archive.Fork(ctx, besideCommitter{rt.cfg.Store, rt}, view, newID, at, checkRoom)
+				room := rt.files.ForCopy(from.Space)
+				defer room.Release()
+				return archive.Fork(ctx, besideCommitter{rt.cfg.Store, rt}, view, newID, at, room.Take)
 			})
 			if refused != nil {
 				return refused

@@ -2,7 +2,6 @@ package archive
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -106,14 +105,16 @@ func (f *forker) copyFiles(ctx context.Context) error {
 	var named []*machine.FileEntry
 	for id, seq := range f.named {
 		file, err := files.Find(ctx, f.from, id)
-		if file == nil {
-			return cmp.Or(err, logread.ErrGone)
+		if err != nil {
+			return err
+		} else if file == nil {
+			continue // A failover can lose one. A delete or retention is found at the end of the copy.
 		}
 		file.Seq, named = &seq, append(named, file)
 		f.to.state.FileBytes += file.Bytes
 	}
 	if size := f.to.state.FileBytes; size > 0 {
-		if err := f.checkRoom(size); err != nil {
+		if err := f.takeRoom(ctx, size); err != nil {
 			return err
 		}
 	}

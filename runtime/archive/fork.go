@@ -25,26 +25,44 @@ import (
 //
 // The fork's events are numbered afresh, and keep their ids. Usage is left out, since it was
 // billed, and so is all that concerns the queue or runs that were replaced.
-// checkRoom may refuse the files that those runs name, before any is copied.
-func Fork(ctx context.Context, db store.Store, from logread.View, newID string, at protocol.ForkPoint, checkRoom func(fileBytes int64) error) error {
+// takeRoom may refuse the files that those runs name, before any is copied.
+func Fork(ctx context.Context, db store.Store, from logread.View, newID string, at protocol.ForkPoint, takeRoom func(ctx context.Context, fileBytes int64) error) error {
 	from.Recent = nil // only the store can tell that the original was not deleted halfway
 	path, err := from.Path(ctx, at)
+	if err != nil {
+		return err
+	}
+	title, err := forkTitle(ctx, from, path[0].From)
 	if err != nil {
 		return err
 	}
 	metadata := maps.Clone(from.State.Metadata)
 	maps.DeleteFunc(metadata, func(key, _ string) bool { return strings.HasPrefix(key, protocol.AdminPrefix) })
 	session := newImportedSession(store.Key{Space: from.Key.Space, ID: newID}, machine.State{
-		Title: from.State.Title, Renamed: from.State.Renamed, Metadata: metadata,
+		Title: title, Renamed: from.State.Renamed, Metadata: metadata,
 		Origin: machine.Origin{SessionID: from.Key.ID, ForkPoint: at},
 	})
 	session.state.Thread = machine.ThreadOf(session.record.Log)
-	f := forker{from: from, writer: importWriter{store: db}, named: map[string]int64{}, checkRoom: checkRoom}
+	f := forker{from: from, writer: importWriter{store: db}, named: map[string]int64{}, takeRoom: takeRoom}
 	f.to = &sessionParser{importedSession: session, packer: &eventlog.Packer{}, queued: map[string]bool{}}
 	if err = f.copy(ctx, path); err != nil {
 		f.writer.discard(context.WithoutCancel(ctx), session)
 	}
 	return err
+}
+
+// forkTitle gives the title of a fork that begins at seq. Unless a user has set it, it is that of the
+// fork's own first prompt, since only then does retention remove it with that text.
+func forkTitle(ctx context.Context, from logread.View, seq int64) (string, error) {
+	st := from.State
+	if st.Renamed {
+		return st.Title, nil
+	}
+	// Format 1 has no Renamed. There, a title that differs from the prompt's is a user's.
+	if first, err := from.TitleAt(ctx, st.Floor); err != nil || first != st.Title {
+		return st.Title, err
+	}
+	return from.TitleAt(ctx, seq)
 }
 
 type forker struct {
@@ -55,8 +73,8 @@ type forker struct {
 	moves []move
 	line  []byte
 	// named holds the id of each file that was met, with the new seq of the last event that names it.
-	named     map[string]int64
-	checkRoom func(fileBytes int64) error
+	named    map[string]int64
+	takeRoom func(ctx context.Context, fileBytes int64) error
 }
 
 // move says that the seqs from first to last have become those from to on. If they were

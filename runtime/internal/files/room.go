@@ -9,10 +9,36 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// CheckRoom refuses that many more bytes of files, if they would take a space past its total.
-func (w *Writer) CheckRoom(ctx context.Context, space string, bytes int64) error {
-	_, err := w.withRoom(ctx, space, bytes, func() error { return nil })
+// Copy is the room for files that are written past the state machine, and so show in the store only at the end.
+type Copy struct {
+	w     *Writer
+	space string
+	bytes int64
+}
+
+// ForCopy gives a Copy that holds no room yet. Release it once the files are stored, or given up.
+func (w *Writer) ForCopy(space string) *Copy { return &Copy{w: w, space: space} }
+
+// Take holds room for that many bytes, or refuses them. It waits for no turn,
+// which an upload may hold while it waits for the very session that is being written.
+func (c *Copy) Take(ctx context.Context, bytes int64) error {
+	c.bytes += bytes
+	_, err := c.w.roomBeside(ctx, c.space, c.w.addCopying(c.space, bytes), 0)
 	return err
+}
+
+// Release gives back the room.
+func (c *Copy) Release() { c.w.addCopying(c.space, -c.bytes) }
+
+// addCopying changes the bytes that a space's copies hold, and gives their sum.
+func (w *Writer) addCopying(space string, bytes int64) int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	sum := w.copying[space] + bytes
+	if w.copying[space] = sum; sum == 0 {
+		delete(w.copying, space)
+	}
+	return sum
 }
 
 func (w *Writer) spaceFull() error {
@@ -30,8 +56,8 @@ func (w *Writer) withRoom(ctx context.Context, space string, bytes int64, take f
 	if room, err = w.room(ctx, space, bytes); err == nil {
 		err = take()
 	}
-	if _, shared := w.Store.(store.SharedStore); shared && err == nil {
-		_, err = w.room(ctx, space, 0) // Another instance may have taken it too.
+	if _, shared := w.Store.(store.SharedStore); err == nil && (shared || w.addCopying(space, 0) > 0) {
+		_, err = w.room(ctx, space, 0) // Another instance or a copy may have taken it too.
 	}
 	return room, err
 }
@@ -63,9 +89,14 @@ func (w *Writer) awaitTurn(ctx context.Context, space string) (done func(), err 
 
 // room gives what a space has left, and fails if that is less than needed. It reads only the sessions that hold files.
 func (w *Writer) room(ctx context.Context, space string, needed int64) (int64, error) {
+	return w.roomBeside(ctx, space, w.addCopying(space, 0), needed)
+}
+
+// roomBeside is room, given what the space's copies hold.
+func (w *Writer) roomBeside(ctx context.Context, space string, copying, needed int64) (int64, error) {
 	ctx, cancel := context.WithTimeout(ctx, logread.StoreTimeout)
 	defer cancel()
-	room := w.SpaceBytes
+	room := w.SpaceBytes - copying
 	for search := (store.Search{Label: machine.FilesLabel(), Space: space, Limit: 1000}); ; {
 		page, err := w.Store.Find(ctx, search)
 		if err != nil {

@@ -45,11 +45,13 @@ type Writer struct {
 	mu sync.Mutex
 	// turns has a channel for each space whose total is being counted, which is closed afterwards.
 	turns map[string]chan struct{}
+	// copying has the bytes that each space's copies hold.
+	copying map[string]int64
 }
 
 // NewWriter makes the one writer of a runtime.
 func NewWriter(opts Options) *Writer {
-	return &Writer{Options: opts, committing: make(chan struct{}, piecesPerCommit), turns: map[string]chan struct{}{}}
+	return &Writer{Options: opts, committing: make(chan struct{}, piecesPerCommit), turns: map[string]chan struct{}{}, copying: map[string]int64{}}
 }
 
 // Put stores body under file.FileID, and describes what is then stored there. file.Bytes is the size
@@ -182,7 +184,7 @@ func (u *upload) store(ctx context.Context, body io.Reader) error {
 		return u.do(ctx, machine.AddPiece{Key: u.Upload, N: n, Data: piece})
 	})
 	if err == nil && u.Bytes > announced {
-		err = u.CheckRoom(ctx, u.session.Space, 0) // Others may have grown meanwhile too.
+		_, err = u.room(ctx, u.session.Space, 0) // Others may have grown meanwhile too.
 	}
 	if err != nil {
 		return err

@@ -174,6 +174,21 @@ func (v View) TimeOf(ctx context.Context, seq int64) (int64, error) {
 	return gjson.GetBytes(line, "time").Int(), err
 }
 
+// TitleAt gives the title that a log would have if it began at seq, where a prompt is queued or starts.
+func (v View) TitleAt(ctx context.Context, seq int64) (string, error) {
+	event, err := v.Event(ctx, seq)
+	if err == nil && event.Type == protocol.RunStarted {
+		event, err = v.Event(ctx, seq+1)
+	}
+	if err == nil && event.Type == protocol.MessageStarted { // written in, with no prompt
+		event, err = v.Event(ctx, seq+2)
+	}
+	if event.Type == protocol.FileEvent {
+		event.Data.Files = []protocol.File{event.Data.File()}
+	}
+	return machine.TitleOfMessage(event.Data.Text, event.Data.Files), err
+}
+
 // explainHole tells why the store has no event at seq: errGone, or damage.
 func (v View) explainHole(ctx context.Context, seq int64) error {
 	record, err := v.record(ctx)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"time"
 
-	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/eventlog"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/files"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
@@ -65,10 +64,10 @@ func (h *Housekeeper) planTrim(ctx context.Context, s logread.Snapshot, cutoff i
 	if t.NewFloor == s.State.Floor {
 		return t, nil
 	}
-	if t.OldTitle, err = titleAt(ctx, s, s.State.Floor); err != nil {
+	if t.OldTitle, err = s.TitleAt(ctx, s.State.Floor); err != nil {
 		return nil, err
 	}
-	if t.NewTitle, err = titleAt(ctx, s, t.NewFloor); err != nil {
+	if t.NewTitle, err = s.TitleAt(ctx, t.NewFloor); err != nil {
 		return nil, err
 	}
 	for f, err := range files.All(ctx, s.View) {
@@ -80,21 +79,6 @@ func (h *Housekeeper) planTrim(ctx context.Context, s logread.Snapshot, cutoff i
 		}
 	}
 	return t, h.cutBlock(ctx, s, t)
-}
-
-// titleAt gives the title that a log would have if it began at seq, where a prompt is queued or starts.
-func titleAt(ctx context.Context, s logread.Snapshot, seq int64) (string, error) {
-	event, err := s.Event(ctx, seq)
-	if err == nil && event.Type == protocol.RunStarted {
-		event, err = s.Event(ctx, seq+1)
-	}
-	if err == nil && event.Type == protocol.MessageStarted { // written in, with no prompt
-		event, err = s.Event(ctx, seq+2)
-	}
-	if event.Type == protocol.FileEvent {
-		event.Data.Files = []protocol.File{event.Data.File()}
-	}
-	return machine.TitleOfMessage(event.Data.Text, event.Data.Files), err
 }
 
 // cutBlock reads the block that the new floor may fall in, and keeps only its later part.
