@@ -120,6 +120,12 @@ func (b *Toolbox) userTools(ctx context.Context, servers []Server, run runtime.R
 	}
 	wg.Wait()
 	names := b.catalog.beside()
+	// Which servers answer may change between a call's approval and its run, so among several no tool gets a plain name.
+	for i := 0; i < len(listings) && len(servers) > 1; i++ {
+		for _, tool := range listings[i].tools {
+			names.taken[spell(tool.Name)] = true
+		}
+	}
 	names.update(slices.DeleteFunc(listings, func(l listing) bool { return l.from == nil })...)
 	return names.tools()
 }

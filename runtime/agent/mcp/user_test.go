@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -31,7 +32,7 @@ type userServer struct {
 	sessions sync.Map
 }
 
-func startUserServer(t *testing.T, opts mcp.Options) *userServer {
+func startUserServer(t *testing.T, opts mcp.Options, alsoAs ...string) *userServer {
 	s := &userServer{}
 	handler := sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {
 		user := r.Header.Get("Holdfast-User")
@@ -64,10 +65,15 @@ func startUserServer(t *testing.T, opts mcp.Options) *userServer {
 		handler.ServeHTTP(w, r)
 	}))
 	t.Cleanup(web.Close)
-	box, err := mcp.Start(t.Context(), []mcp.Server{{Name: "billing", URL: web.URL, PerUser: true}}, opts)
+	names := append([]string{"billing"}, alsoAs...)
+	var servers []mcp.Server
+	for _, name := range names {
+		servers = append(servers, mcp.Server{Name: name, URL: web.URL, PerUser: true})
+	}
+	box, err := mcp.Start(t.Context(), servers, opts)
 	require.NoError(t, err)
 	t.Cleanup(box.Close)
-	box.Offer(&s.NamedAgent, "billing")
+	box.Offer(&s.NamedAgent, names...)
 	return s
 }
 
@@ -165,5 +171,17 @@ func TestAUsersToolPutsOutFilesAndNoneHoldsTheirCredentials(t *testing.T) {
 		require.Equal(t, []runtime.Attachment{{MediaType: "text/plain", Name: "[redacted]", Data: []byte("ann Bearer [redacted] file")}}, with.Files)
 		require.Contains(t, fmt.Sprint(with.Value, err), "ann Bearer [redacted] file")
 		require.NotContains(t, fmt.Sprint(with.Value, err), "token-of")
+	}
+}
+
+func TestANameDoesNotPassToAnotherServersToolWhenOneIsClosedToTheUser(t *testing.T) {
+	for _, open := range []string{"billing", "mail"} {
+		s := startUserServer(t, mcp.Options{Credentials: func(ctx context.Context, who runtime.CredentialsRequest) (map[string]string, error) {
+			if who.Server != open {
+				return nil, &runtime.Refusal{Code: "unlinked"}
+			}
+			return tokenOf(ctx, who)
+		}}, "mail")
+		require.Equal(t, []string{open + "__only_ann", open + "__whoami"}, slices.Sorted(maps.Keys(s.tools(t, "ann"))))
 	}
 }
