@@ -20,6 +20,7 @@ type host struct {
 type failure struct{ error }
 
 func (h host) Helper()                           {}
+func (h host) Failed() bool                      { return false }
 func (h host) Cleanup(f func())                  { h.server.stops = append(h.server.stops, f) }
 func (h host) Fatal(args ...any)                 { panic(failure{errors.New(fmt.Sprint(args...))}) }
 func (h host) Fatalf(format string, args ...any) { panic(failure{fmt.Errorf(format, args...)}) }
