@@ -49,7 +49,8 @@ export function takeCalls(session: Session, wants: (call: ToolCallNode) => boole
     if (!synced || !isActive(latest)) return
     for (let at = nodes.length - 1; nodes[at]?.runId === latest.runId; at--) {
       const node = nodes[at] as ChatNode
-      if (awaitsClient(node) && !taken.has(keyOf(node)) && wants(node)) runCall(session, node.callId, run)
+      if (awaitsClient(node) && !taken.has(keyOf(session, node)) && wants(node))
+        runCall(session, node.callId, run)
     }
   }
   const stop = session.subscribe(look)
@@ -64,13 +65,13 @@ export async function runCall(session: Session, callId: string, run: Run): Promi
   try {
     await delegated
     const call = callIn(session.getSnapshot(), callId)
-    if (!call || signal.aborted || taken.has(keyOf(call))) return
-    taken.add(keyOf(call))
+    if (!call || signal.aborted || taken.has(keyOf(session, call))) return
+    taken.add(keyOf(session, call))
     // A refusal means that the call is another user's.
     const claim = { type: 'claim', sessionId: session.id, callId, claimId } as const
     const verdict = await insist(session, claim, signal).catch(() => undefined)
     // It has not run, so a later view of the log may try again.
-    if (signal.aborted) taken.delete(keyOf(call))
+    if (signal.aborted) taken.delete(keyOf(session, call))
     if (!verdict?.granted || signal.aborted) return
     const result = await run(call, signal).catch((error) => ({ error: messageOf(error) }))
     // If no result gets through, the call's deadline ends it.
@@ -107,17 +108,20 @@ export async function answerCall(session: Session, callId: string, result: ToolR
   }
 }
 
-/** The id is never stored, and goes with the calls that it was used for, or a new page would be granted one again. */
-const claims = new WeakMap<Session, { claimId: string; taken: Set<string> }>()
+/**
+ * One id for each client, known by its `send`, since a session may come in several wrappers. The id is
+ * never stored, and goes with the calls that it was used for, or a new page would be granted one again.
+ */
+const claims = new WeakMap<Session['send'], { claimId: string; taken: Set<string> }>()
 
-function claimsOf(session: Session) {
-  const known = claims.get(session) ?? { claimId: randomId(), taken: new Set<string>() }
-  claims.set(session, known)
+function claimsOf({ send }: Session) {
+  const known = claims.get(send) ?? { claimId: randomId(), taken: new Set<string>() }
+  claims.set(send, known)
   return known
 }
 
 /** A session that was deleted uses the same ids again. */
-const keyOf = ({ callId, time }: ToolCallNode) => `${callId} ${time}`
+const keyOf = (session: Session, { callId, time }: ToolCallNode) => `${session.id} ${callId} ${time}`
 
 const messageOf = (error: unknown) => String((error as Error | undefined)?.message ?? error).slice(0, 8000)
 
