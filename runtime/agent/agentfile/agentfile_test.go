@@ -49,7 +49,7 @@ func TestAMistakeIsNamedWithItsLineAndNoValue(t *testing.T) {
 		`{}`:                             `line 1: "agents" must be an object`,
 		"{\n\"agents\": {}}":             "line 2: the file needs an agent that is listed",
 		"{\n\"agent\": {}}":              `line 2: unknown field "agent"`,
-		agent(`"apiKey": "hunter22"`):     `line 2: agent "a": unknown field "apiKey"; an agent takes attempts,`,
+		agent(`"apiKey": "hunter22"`):    `line 2: agent "a": unknown field "apiKey"; an agent takes attempts,`,
 		agent(`"key": hunter22`):         "line 2, column 8: not a JSON value",
 		agent(`"key": "${NOT_SET_AT}"`):  `line 2: agent "a": the environment variable NOT_SET_AT is not set`,
 		agent(`"listed": "hunter22"`):    `line 2: agent "a": listed cannot be a JSON string`,
