@@ -1,9 +1,6 @@
 package wire
 
-import (
-	goruntime "runtime"
-	"sync"
-)
+import "sync"
 
 // Pool runs short tasks on as few goroutines as it can. A goroutine for each write
 // would cost a fifth of the server's capacity, and a fixed number of them could all
@@ -41,17 +38,7 @@ func (p *Pool[T]) keepSpareLocked() {
 	}
 }
 
-// growStack gives a new goroutine its stack in one step, while there are few frames
-// to move. Doubling it three times from deep in a decoder costs more than the decoding.
-//
-//go:noinline
-func growStack() {
-	var frame [6 << 10]byte
-	goruntime.KeepAlive(&frame)
-}
-
 func (p *Pool[T]) work() {
-	growStack()
 	p.mu.Lock()
 	p.spare = false
 	for p.head < len(p.queue) {
