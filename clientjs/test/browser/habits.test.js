@@ -96,7 +96,7 @@ describe('a draft', () => {
   })
 
   test('comes back if the page is left while its files are on their way', async () => {
-    await page.route('**/files*', () => {})
+    await page.route(/\/files\//, () => {})
     await page
       .locator('#picker')
       .setInputFiles({ name: 'a.txt', mimeType: 'text/plain', buffer: Buffer.from('a') })
