@@ -133,8 +133,8 @@ func TestWhatTheHookGaveLastsThroughARestartAnExportAndAForkAndStaysPrivate(t *t
 	s.Runtime.Close()
 	s.Runtime = runtimetest.Start(t, cfg)
 	require.True(t, *s.Do(prompt).Duplicate)
+	step := agent.next() // The recovery has been logged, so the session is at rest.
 	refused(t, s, promptFrame("r1", ""), protocol.Conflict)
-	step := agent.next()
 	require.Equal(t, "private system", step.System)
 	require.Equal(t, []string{"allowed"}, toolNames(step))
 	step.call("forbidden")

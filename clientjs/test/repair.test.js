@@ -106,7 +106,8 @@ test('on the real server too, a window with all its pages is the full replay', a
       else
         await session
           .prompt(text, { replaces: nodes[n % nodes.length]?.runId })
-          .catch((e) => expect(e.code).toBe('busy'))
+          // The view may be behind a queued prompt that has just started.
+          .catch((e) => expect(['busy', 'conflict']).toContain(e.code))
     }
     // Some prompts stay queued behind a run that outlasts the test.
     await session.prompt('/approve', { ifBusy: 'interrupt' })
