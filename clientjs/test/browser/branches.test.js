@@ -23,12 +23,11 @@ test('with three tabs, reloads and killed servers, each call runs once', async (
   await server.start(['--tool-timeout', '2s'])
   const context = await newContext()
   // The console's tool gives a date as a string. Here each use of that is counted, and differs.
-  const ran = []
-  context.on('console', (message) => message.text().startsWith('ran ') && ran.push(message.text()))
+  // The marks go into storage, since a console message can be lost in a reload.
   await context.addInitScript(() => {
     Date.prototype.toString = () => {
       const mark = `ran ${Math.random()}`
-      console.log(mark)
+      localStorage.setItem(mark, '')
       return mark
     }
   })
@@ -40,6 +39,10 @@ test('with three tabs, reloads and killed servers, each call runs once', async (
   const pages = await Promise.all(
     ['?link=tabs', '?link=tabs', ''].map((query) => visit(context, `${server.url}/${query}#session=tabs`)),
   )
+  const ranSince = async (before = []) =>
+    (await pages[0].evaluate(() => Object.keys(localStorage))).filter(
+      (key) => key.startsWith('ran ') && !before.includes(key),
+    )
   const rounds = [
     () => {},
     () => pages[0].reload(),
@@ -47,16 +50,17 @@ test('with three tabs, reloads and killed servers, each call runs once', async (
     () => Promise.all([pages[1].reload(), pages[2].reload()]),
   ]
   for (const [round, disturb] of rounds.entries()) {
-    const before = ran.length
+    const before = round ? await ranSince() : []
     if (round) await declare('tabs', `r${round}`, 'local_time')
     await disturb()
     await expect.poll(async () => (await results()).length).toBe(round + 1)
     await expect.poll(async () => (await server.call('tabs')).status).toBe('idle')
     // A tab that was reloaded with its claim leaves the outcome unknown.
     const { status, output } = (await results())[round].data
-    if (status === 'completed') await expect.poll(() => ran.slice(round && before)).toEqual([output])
-    else expect([status, ran.length - before <= 1]).toEqual(['unknown', true])
+    if (status === 'completed') await expect.poll(() => ranSince(before)).toEqual([output])
+    else expect([status, (await ranSince(before)).length <= 1]).toEqual(['unknown', true])
   }
+  const ran = await ranSince()
   expect(ran.length).toBeGreaterThan(0)
   expect(ran.length).toBeLessThanOrEqual(rounds.length)
 })
