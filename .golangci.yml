@@ -217,11 +217,22 @@ linters:
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: wire knows no session }
             - { pkg: github.com/holdfast-gateway/holdfast/gateway, desc: wire lies below gateway }
+        control:
+          files: ["${config-path}/cmd/internal/{control,conns}/*.go", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/holdfast-gateway/holdfast/runtime/store/embedded$
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast, desc: it may import only what its rule allows }
+        telemetry:
+          files: ["${config-path}/cmd/internal/telemetry/*.go", "!$test"]
+          deny:
+            - { pkg: github.com/holdfast-gateway/holdfast/cmd, desc: only cmd/holdfast wires the parts }
         embeddable:
           files: ["${config-path}/gateway/*.go", "${config-path}/runtime/*.go", "!$test"]
           deny:
-            - { pkg: github.com/prometheus, desc: wire it in cmd }
-            - { pkg: go.opentelemetry.io, desc: wire it in cmd }
+            - { pkg: github.com/prometheus, desc: wire it in cmd/internal/telemetry }
+            - { pkg: go.opentelemetry.io, desc: wire it in cmd/internal/telemetry }
             - { pkg: github.com/golang-jwt, desc: wire it in cmd }
 formatters:
   enable: [gofmt, goimports]

@@ -27,18 +27,11 @@ type jwtFlags struct {
 // config has a nil Secret only if none was given. An empty one is a mistake, which must not turn auth off.
 func (f *jwtFlags) config() (jwt.Config, error) {
 	cfg := jwt.Config{Issuer: f.JWTIssuer, Audience: f.JWTAudience}
-	secret, given := os.LookupEnv(secretVariable)
-	if f.JWTSecretFile != "" {
-		var err error
-		if secret, err = readSecret("--jwt-secret-file", f.JWTSecretFile); err != nil {
-			return cfg, err
-		}
-		given = true
+	secret, err := readSecret(secretVariable, "--jwt-secret-file", f.JWTSecretFile)
+	if _, set := os.LookupEnv(secretVariable); set || secret != "" {
+		cfg.Secret = append([]byte{}, secret...)
 	}
-	if given {
-		cfg.Secret = append([]byte{}, strings.TrimSpace(secret)...)
-	}
-	return cfg, nil
+	return cfg, err
 }
 
 type accessFlags struct {

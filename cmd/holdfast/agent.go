@@ -83,13 +83,6 @@ func newUpstream(kind string, say wording, cfg agent.Config) (runtime.Agent, err
 	return newAgent(cfg)
 }
 
-func (f *agentFlags) key() (string, error) {
-	if f.AgentKeyFile == "" {
-		return strings.TrimSpace(os.Getenv(agentKeyVariable)), nil
-	}
-	return readSecret("--agent-key-file", f.AgentKeyFile)
-}
-
 func sameOrigin(a, b string) bool {
 	first, errFirst := url.Parse(strings.TrimSpace(a))
 	second, errSecond := url.Parse(b)

@@ -74,7 +74,7 @@ func (f *agentFlags) read() (file agentfile.File, err error) {
 			Params: json.RawMessage(f.AgentParams), Repeatable: f.AgentRepeatable, Listed: true, MCP: serverNames(servers),
 		}
 		if f.Agent != "demo" {
-			entry.Key, err = f.key()
+			entry.Key, err = readSecret(agentKeyVariable, "--agent-key-file", f.AgentKeyFile)
 		}
 		return agentfile.File{Agents: []agentfile.Agent{entry}, Servers: servers}, err
 	}

@@ -1,13 +1,14 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
-	"os"
-	"strings"
 	"time"
 
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/mcp"
 	"github.com/holdfast-gateway/holdfast/runtime/hook"
@@ -38,13 +39,32 @@ func (f *backendFlags) setHook(cfg *runtime.Config, tools *mcp.Options) error {
 	return err
 }
 
-// poster signs what goes to the address that a flag gives.
-func (f *backendFlags) poster(flag, address string, transport http.RoundTripper) (_ *signed.Poster, err error) {
-	secret := strings.TrimSpace(os.Getenv(hookSecretVariable))
-	if f.HookSecretFile != "" {
-		if secret, err = readSecret("--hook-secret-file", f.HookSecretFile); err != nil {
-			return nil, err
+// sendWebhooks has the runtime post its webhooks, if there is an address for them.
+func (f *backendFlags) sendWebhooks(cfg *runtime.Config, transport http.RoundTripper) error {
+	if f.WebhookURL == "" {
+		return nil
+	}
+	poster, err := f.poster("--webhook-url", f.WebhookURL, transport)
+	if err != nil {
+		return err
+	}
+	cfg.Webhooks = func(ctx context.Context, h runtime.Webhook) error {
+		body := signed.Body{Type: h.Type, Timestamp: time.UnixMilli(h.Time).UTC(), Data: h.Data}
+		res, err := poster.Post(ctx, h.ID, protocol.AppendJSON(nil, body))
+		if err == nil {
+			_, _ = io.CopyN(io.Discard, res.Body, 4<<10) // so that the connection serves again
+			_ = res.Body.Close()
 		}
+		return err
+	}
+	return nil
+}
+
+// poster signs what goes to the address that a flag gives.
+func (f *backendFlags) poster(flag, address string, transport http.RoundTripper) (*signed.Poster, error) {
+	secret, err := readSecret(hookSecretVariable, "--hook-secret-file", f.HookSecretFile)
+	if err != nil {
+		return nil, err
 	}
 	poster, err := signed.New(address, secret, transport)
 	if err != nil {

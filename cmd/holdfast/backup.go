@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/holdfast-gateway/holdfast/cmd/internal/control"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 )
@@ -51,7 +52,7 @@ func copyStore(ctx context.Context, from, to string) error {
 	var files []fs.FileInfo
 	var total int64
 	for _, entry := range entries {
-		if entry.Name() == controlSocket || entry.Name() == "LOCK" { // closing that one would release the lock
+		if entry.Name() == control.Socket || entry.Name() == "LOCK" { // closing that one would release the lock
 			continue
 		}
 		info, err := os.Stat(filepath.Join(from, entry.Name()))

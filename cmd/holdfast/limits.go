@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"github.com/holdfast-gateway/holdfast/cmd/internal/conns"
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
@@ -80,7 +81,7 @@ func (f *limitFlags) apply(rt *runtime.Config, gw *gateway.Config) {
 	rt.MaxRuns, rt.MaxRunsPerUser, rt.MaxMemoryPerUser = f.MaxRuns, f.MaxRunsPerUser, f.MaxMemoryPerUser
 	rt.MaxValueBytes, rt.MaxRunTextBytes, rt.MaxRunDataBytes = f.MaxValueBytes, f.MaxRunTextBytes, f.MaxRunDataBytes
 	rt.MaxSpaceFileBytes = f.MaxSpaceFileBytes
-	f.fitFiles(openFileLimit(), gw.Log)
+	f.fitFiles(conns.FileLimit(), gw.Log)
 	gw.Limits = gateway.Limits{
 		Sockets: f.MaxSockets, SocketsPerUser: f.MaxSocketsPerUser, AnonymousSockets: f.MaxAnonymousSockets,
 		AuthTimeout: f.AuthTimeout, CommandsPerSecond: f.MaxCommandsPerSecond, BytesPerSecond: f.MaxBytesPerSecond,

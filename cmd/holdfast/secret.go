@@ -11,8 +11,12 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// readSecret reads the file that a flag names, without the byte-order mark and line end that an editor adds.
-func readSecret(flag, path string) (string, error) {
+// readSecret reads the file at path, which flag names, or else the variable. It drops
+// the byte-order mark and the line end that an editor adds.
+func readSecret(variable, flag, path string) (string, error) {
+	if path == "" {
+		return strings.TrimSpace(os.Getenv(variable)), nil
+	}
 	data, err := os.ReadFile(path)
 	if err != nil {
 		// The path is left out, in case it is the secret itself.

@@ -10,10 +10,14 @@ import (
 	"time"
 
 	"github.com/alecthomas/kong"
+	"github.com/holdfast-gateway/holdfast/cmd/internal/conns"
+	"github.com/holdfast-gateway/holdfast/cmd/internal/control"
+	"github.com/holdfast-gateway/holdfast/cmd/internal/telemetry"
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/mcp"
 	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
+	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 )
 
 type serveCmd struct {
@@ -30,6 +34,10 @@ type serveCmd struct {
 	Access    accessFlags    `embed:"" group:"Access"`
 	Telemetry telemetryFlags `embed:"" group:"Observability"`
 	Limits    limitFlags     `embed:"" group:"Limits"`
+}
+
+type telemetryFlags struct {
+	MetricsListen string `placeholder:"ADDRESS" help:"Serve /metrics and /debug/pprof/ here, such as 127.0.0.1:9090. There is no auth, so keep it private. For traces, set OTEL_EXPORTER_OTLP_ENDPOINT."`
 }
 
 func (c *serveCmd) Validate(command *kong.Context) error {
@@ -58,13 +66,22 @@ func (c *serveCmd) Run(ctx context.Context) error {
 	}
 	defer listener.Close()
 
+	if c.Telemetry.MetricsListen != "" {
+		private, err := net.Listen("tcp", c.Telemetry.MetricsListen)
+		if err != nil {
+			return fmt.Errorf("--metrics-listen: %w; give a free address, such as 127.0.0.1:9090", err)
+		}
+		stopMetrics := telemetry.ServeMetrics(private, version(), &rtConfig.Observer, &gwConfig.Observer, logQueue)
+		defer stopMetrics()
+		log.Info().Str("metrics", "http://"+private.Addr().String()).Msg("serving metrics")
+	}
 	upstream := http.DefaultTransport.(*http.Transport).Clone()
 	upstream.MaxIdleConns, upstream.MaxIdleConnsPerHost = 1024, 1024
-	transport, stopTelemetry, err := c.Telemetry.start(life, &rtConfig, &gwConfig, logQueue, upstream)
+	transport, stopTracing, err := telemetry.StartTracing(life, version(), &rtConfig, upstream)
 	if err != nil {
 		return err
 	}
-	defer stopTelemetry()
+	defer stopTracing()
 	if err := c.Backend.sendWebhooks(&rtConfig, upstream); err != nil {
 		return err
 	}
@@ -81,11 +98,13 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		return err
 	}
 	defer rtConfig.Store.Close()
-	stopControl, err := serveControl(c.storeFlag, rtConfig.Store, log)
-	if err != nil {
-		return err
+	if store, ok := rtConfig.Store.(*embedded.Store); ok && !c.isMemory() {
+		stopControl, err := control.Serve(c.Store, store, log)
+		if err != nil {
+			return err
+		}
+		defer stopControl()
 	}
-	defer stopControl()
 	if gwConfig.Runtime, err = runtime.Start(rtConfig); err != nil {
 		return err
 	}
@@ -101,7 +120,7 @@ func (c *serveCmd) serve(ctx context.Context, listener net.Listener, cfg gateway
 	}
 	server := &http.Server{
 		Handler: gw, ReadHeaderTimeout: c.Limits.HeaderTimeout, IdleTimeout: 2 * time.Minute,
-		MaxHeaderBytes: 64 << 10, ErrorLog: stdlog.New(cfg.Log, "", 0), ConnState: boundIdle(c.Limits.MaxIdleConnections),
+		MaxHeaderBytes: 64 << 10, ErrorLog: stdlog.New(cfg.Log, "", 0), ConnState: conns.BoundIdle(c.Limits.MaxIdleConnections),
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(gw.Listener(listener)) }()
@@ -141,11 +160,7 @@ func listen(address string, mayBePublic bool) (net.Listener, error) {
 	if !addr.IP.IsLoopback() && !mayBePublic {
 		return nil, fmt.Errorf("--listen %s is open to other machines, and there is no auth; set HOLDFAST_JWT_SECRET or --jwks-url, or pass --insecure", address)
 	}
-	// The gateway probes its own links, so the kernel's keep-alive would only cost system calls.
-	// Multipath slows each accept, and a client that changes networks resumes anyway.
-	config := net.ListenConfig{KeepAlive: -1, Control: boundUnsent}
-	config.SetMultipathTCP(false)
-	listener, err := config.Listen(context.Background(), "tcp", addr.String())
+	listener, err := conns.Listen(addr)
 	if err != nil {
 		return nil, fmt.Errorf("%w; stop what uses that address, or pass another --listen", err)
 	}

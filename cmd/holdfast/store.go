@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/holdfast-gateway/holdfast/cmd/internal/control"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	"github.com/holdfast-gateway/holdfast/runtime/store/postgres"
@@ -13,7 +14,7 @@ import (
 )
 
 type storeFlag struct {
-	Store string `default:"./holdfast-data" placeholder:"DIR|URL" help:"A directory, memory, or a postgres:// URL. Pass a URL that has a password as HOLDFAST_STORE. Default: ${default}."`
+	Store string `default:"./holdfast-data" help:"A directory, memory, or a postgres:// URL. Pass a URL that has a password as HOLDFAST_STORE."`
 }
 
 type storeOptions struct {
@@ -39,4 +40,24 @@ func (f storeFlag) openStore(ctx context.Context, opts storeOptions) (runtime.St
 		return nil, errors.New("--store must be a directory, memory, or a postgres:// URL")
 	}
 	return embedded.Open(f.Store, embedded.Options{Log: opts.log, ReadOnly: opts.readOnly})
+}
+
+// readStore calls read with the store, open for reading, whether or not a server
+// uses it. For an embedded store, dir holds its files, which do not change meanwhile.
+func (f storeFlag) readStore(ctx context.Context, read func(store runtime.Store, dir string) error) error {
+	if f.isMemory() {
+		return errMemoryStore
+	}
+	readAt := func(at string) error {
+		store, err := storeFlag{Store: at}.openStore(ctx, storeOptions{readOnly: true})
+		if err != nil {
+			return err
+		}
+		defer store.Close()
+		return read(store, at)
+	}
+	if err := readAt(f.Store); !errors.Is(err, embedded.ErrInUse) {
+		return err
+	}
+	return control.Borrow(ctx, f.Store, readAt)
 }

@@ -1,6 +1,6 @@
 //go:build !linux && !darwin
 
-package main
+package conns
 
 import (
 	"math"
@@ -9,4 +9,5 @@ import (
 
 func boundUnsent(_, _ string, _ syscall.RawConn) error { return nil }
 
-func openFileLimit() int { return math.MaxInt32 }
+// FileLimit is how many files the process may have open.
+func FileLimit() int { return math.MaxInt32 }

@@ -1,4 +1,4 @@
-package main
+package telemetry
 
 import (
 	"time"
@@ -14,12 +14,12 @@ import (
 
 // observe fills in the observers, and gives the metrics that they feed. Each label has a
 // fixed set of values, and each series starts at 0, so that an alert sees its first rise.
-func observe(rt *runtime.Observer, gw *gateway.Observer, log *logqueue.Queue) prometheus.Gatherer {
+func observe(version string, rt *runtime.Observer, gw *gateway.Observer, log *logqueue.Queue) prometheus.Gatherer {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	m := instruments{promauto.With(prometheus.WrapRegistererWithPrefix("holdfast_", registry))}
 
-	m.NewGauge(prometheus.GaugeOpts{Name: "build_info", Help: "The version that runs.", ConstLabels: prometheus.Labels{"version": version()}}).Set(1)
+	m.NewGauge(prometheus.GaugeOpts{Name: "build_info", Help: "The version that runs.", ConstLabels: prometheus.Labels{"version": version}}).Set(1)
 	m.NewCounterFunc(prometheus.CounterOpts{Name: "log_lines_dropped_total", Help: "Lines that standard error did not take in time."},
 		func() float64 { return float64(log.Dropped()) })
 	sockets := m.NewGaugeVec(prometheus.GaugeOpts{Name: "sockets", Help: "Open WebSockets and SSE streams."}, []string{"transport"})

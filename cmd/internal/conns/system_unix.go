@@ -1,6 +1,6 @@
 //go:build linux || darwin
 
-package main
+package conns
 
 import (
 	"math"
@@ -20,7 +20,8 @@ func boundUnsent(_, _ string, listener syscall.RawConn) error {
 	})
 }
 
-func openFileLimit() int {
+// FileLimit is how many files the process may have open.
+func FileLimit() int {
 	limit := unix.Rlimit{Cur: math.MaxInt32}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit) // fails only for a bad argument
 	return int(min(limit.Cur, math.MaxInt32))

@@ -1,4 +1,4 @@
-package main
+package conns
 
 import (
 	"container/list"
@@ -28,8 +28,8 @@ type idleConnection struct {
 	since time.Time
 }
 
-// boundIdle gives an [http.Server].ConnState.
-func boundIdle(limit int) func(net.Conn, http.ConnState) {
+// BoundIdle gives an [http.Server].ConnState.
+func BoundIdle(limit int) func(net.Conn, http.ConnState) {
 	c := &idleConnections{limit: limit, places: map[net.Conn]*list.Element{}}
 	return func(conn net.Conn, state http.ConnState) {
 		// The server reports a new connection from its accept loop, so waiting here leaves the next ones in the backlog.
@@ -38,7 +38,7 @@ func boundIdle(limit int) func(net.Conn, http.ConnState) {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		c.remove(conn)
+		c.removeLocked(conn)
 		if state == http.StateNew || state == http.StateIdle {
 			c.places[conn] = c.order.PushBack(idleConnection{conn, time.Now()})
 		}
@@ -53,13 +53,13 @@ func (c *idleConnections) makeRoom() bool {
 		if time.Since(oldest.since) < idleGrace {
 			return false
 		}
-		c.remove(oldest.Conn)
+		c.removeLocked(oldest.Conn)
 		_ = oldest.Close()
 	}
 	return true
 }
 
-func (c *idleConnections) remove(conn net.Conn) {
+func (c *idleConnections) removeLocked(conn net.Conn) {
 	if place := c.places[conn]; place != nil {
 		c.order.Remove(place)
 		delete(c.places, conn)

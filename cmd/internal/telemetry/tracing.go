@@ -1,4 +1,4 @@
-package main
+package telemetry
 
 import (
 	"cmp"
@@ -22,8 +22,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// startTracing sets a tracer if the OTEL_ variables ask for one, and then wraps upstream to pass traceparent on.
-func startTracing(ctx context.Context, rt *runtime.Config, upstream http.RoundTripper) (http.RoundTripper, func(), error) {
+// StartTracing sets a tracer if the OTEL_ variables ask for one, and then wraps upstream to pass traceparent on.
+func StartTracing(ctx context.Context, version string, rt *runtime.Config, upstream http.RoundTripper) (_ http.RoundTripper, stop func(), _ error) {
 	if wanted, err := tracingWanted(); !wanted {
 		return upstream, func() {}, err
 	}
@@ -34,7 +34,7 @@ func startTracing(ctx context.Context, rt *runtime.Config, upstream http.RoundTr
 		return nil, nil, fmt.Errorf("setting up traces from the OTEL_ variables: %w", err)
 	}
 	service, err := resource.New(ctx, resource.WithTelemetrySDK(),
-		resource.WithAttributes(attribute.String("service.name", "holdfast"), attribute.String("service.version", version())),
+		resource.WithAttributes(attribute.String("service.name", "holdfast"), attribute.String("service.version", version)),
 		resource.WithFromEnv())
 	if err != nil {
 		return nil, nil, fmt.Errorf("OTEL_RESOURCE_ATTRIBUTES: %w", err)

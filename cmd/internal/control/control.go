@@ -1,4 +1,4 @@
-package main
+package control
 
 import (
 	"context"
@@ -13,19 +13,14 @@ import (
 	"sync"
 	"time"
 
-	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	"github.com/rs/zerolog"
 )
 
-// A server locks its store's directory, so export and backup ask it for a
-// checkpoint, through a Unix socket in that directory. Each connection is lent
-// one. It is on the same disk, so it is mostly hard links, and it is removed when
-// the connection ends, so a command that is killed leaves no copy of the data.
-const (
-	controlSocket  = "control.sock"
-	checkpointsDir = "checkpoints"
-)
+// Socket is the name of the socket in a store's directory.
+const Socket = "control.sock"
+
+const checkpointsDir = "checkpoints"
 
 // loan is the server's answer to a connection. After it the server echoes what it reads.
 type loan struct {
@@ -33,13 +28,9 @@ type loan struct {
 	Error      string `json:"error,omitempty"`
 }
 
-// serveControl lends checkpoints of an embedded store until stop is called.
-func serveControl(f storeFlag, opened runtime.Store, log zerolog.Logger) (stop func(), err error) {
-	store, ok := opened.(*embedded.Store)
-	if !ok || f.isMemory() {
-		return func() {}, nil
-	}
-	socket, checkpoints := filepath.Join(f.Store, controlSocket), filepath.Join(f.Store, checkpointsDir)
+// Serve lends checkpoints of the store in dir until stop is called.
+func Serve(dir string, store *embedded.Store, log zerolog.Logger) (stop func(), err error) {
+	socket, checkpoints := filepath.Join(dir, Socket), filepath.Join(dir, checkpointsDir)
 	clean := func() error { return errors.Join(os.RemoveAll(socket), os.RemoveAll(checkpoints)) }
 	if err := clean(); err != nil {
 		return nil, fmt.Errorf("clearing what the last server left in its store: %w", err)
@@ -85,26 +76,11 @@ func lend(ctx context.Context, conn net.Conn, store *embedded.Store, checkpoints
 	}
 }
 
-// readStore calls read with the store, open for reading, whether or not a server
-// uses it. For an embedded store, dir holds its files, which do not change meanwhile.
-func (f storeFlag) readStore(ctx context.Context, read func(store runtime.Store, dir string) error) error {
-	if f.isMemory() {
-		return errMemoryStore
-	}
-	readAt := func(at storeFlag) error {
-		store, err := at.openStore(ctx, storeOptions{readOnly: true})
-		if err != nil {
-			return err
-		}
-		defer store.Close()
-		return read(store, at.Store)
-	}
-	if err := readAt(f); !errors.Is(err, embedded.ErrInUse) {
-		return err
-	}
-	conn, err := atSocket(filepath.Join(f.Store, controlSocket), func(addr *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix("unix", nil, addr) })
+// Borrow calls read with the directory of a checkpoint, from the server whose store is in dir.
+func Borrow(ctx context.Context, dir string, read func(checkpoint string) error) error {
+	conn, err := atSocket(filepath.Join(dir, Socket), func(addr *net.UnixAddr) (*net.UnixConn, error) { return net.DialUnix("unix", nil, addr) })
 	if err != nil {
-		return fmt.Errorf("store %s is in use, but no server answers there (%w); wait for the other command, or stop the server", f.Store, err)
+		return fmt.Errorf("store %s is in use, but no server answers there (%w); wait for the other command, or stop the server", dir, err)
 	}
 	defer conn.Close()
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
@@ -116,7 +92,7 @@ func (f storeFlag) readStore(ctx context.Context, read func(store runtime.Store,
 	} else if answer.Error != "" {
 		return fmt.Errorf("the server made no checkpoint: %s", answer.Error)
 	}
-	err = readAt(storeFlag{Store: filepath.Join(f.Store, checkpointsDir, filepath.Base(answer.Checkpoint))})
+	err = read(filepath.Join(dir, checkpointsDir, filepath.Base(answer.Checkpoint)))
 	// An echo shows that no file of the checkpoint was removed under the reader.
 	if json.NewEncoder(conn).Encode(answer) != nil || answers.Decode(&answer) != nil {
 		return errLeft
