@@ -189,6 +189,9 @@ func runProduct(t *testing.T, store string) {
 			asked = append(asked, data.Get("[space,user,claims.sub,sessionId,agent,text,metadata,sessionMetadata]").Raw)
 		}
 	}
+	for _, body := range p.bodies("/hook") {
+		require.NoError(t, schemaAt(t, "openapi.json#/webhooks/"+body.Get("type").Str+"Hook/post/requestBody/content/application~1json/schema")(body.Raw))
+	}
 	require.Equal(t, []string{`["team","ann","ann","a","fast","pay",{"n":1},{"project":"x"}]`}, asked)
 	request := p.last("/v1/chat/completions")
 	require.Equal(t, []string{"large", "Be kind.\n\n" + productSystem, productNote + "\n\npay"},
@@ -204,6 +207,7 @@ func runProduct(t *testing.T, store string) {
 		require.Equal(t, agent, chat.ended(agent)[0].Data.Agent)
 		body := p.last(place[0])
 		about := body.Get(place[1])
+		require.NoError(t, schemaAt(t, "protocol.schema.json#/$defs/agentContext")(about.Raw))
 		require.JSONEq(t, fmt.Sprintf(`["ann","ann",{"project":"x"},%q,%q]`, productSystem, productNote), about.Get("[user,claims.sub,sessionMetadata,system,note]").Raw)
 		require.Equal(t, productNote, about.Get("notes."+body.Get("messages.0.id").Str).Str)
 		require.NotContains(t, body.Get("messages").Raw, "xylophone9")

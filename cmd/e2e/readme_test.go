@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bufio"
+	"cmp"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -87,6 +88,18 @@ func TestTheReadmesCommandsDoWhatItShows(t *testing.T) {
 	}
 }
 
+// anchors gives the fragment of each heading of a page, as GitHub spells it.
+func anchors(t *testing.T, page string) (fragments []string) {
+	text, err := os.ReadFile(page)
+	require.NoError(t, err)
+	prose := regexp.MustCompile("(?ms)^```.*?^```").ReplaceAllString(string(text), "")
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.+)`).FindAllStringSubmatch(prose, -1) {
+		words := regexp.MustCompile(`[^\pL\pN_ -]`).ReplaceAllString(strings.ToLower(heading[1]), "")
+		fragments = append(fragments, strings.ReplaceAll(words, " ", "-"))
+	}
+	return fragments
+}
+
 func TestEachLinkAndTestThatTheDocsNameExists(t *testing.T) {
 	t.Parallel()
 	pages, _ := filepath.Glob(filepath.Join(testkit.Root(), "docs", "*.md"))
@@ -104,9 +117,11 @@ func TestEachLinkAndTestThatTheDocsNameExists(t *testing.T) {
 	for _, page := range append(pages, top...) {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllSubmatch(text, -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(page), string(link[1])))
-			assert.NoError(t, err, page)
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(string(text), -1) {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(link[1], filepath.Base(page)))
+			if _, err := os.Stat(target); assert.NoError(t, err, page) && link[2] != "" {
+				assert.Contains(t, anchors(t, target), link[2], "%s links to %s", page, link[0])
+			}
 		}
 		for _, name := range regexp.MustCompile("`(Test\\w+)`").FindAllSubmatch(text, -1) {
 			assert.True(t, strings.Contains(tests.String(), "func "+string(name[1])+"("), "%s names %s", page, name[1])

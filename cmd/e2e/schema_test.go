@@ -2,9 +2,8 @@ package e2e
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -16,25 +15,29 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+var errUnnamed = errors.New("the schema does not name these fields")
+
 func readJSON(t *testing.T, path string, into any) {
-	data, err := os.ReadFile(filepath.Join(testkit.Root(), path))
-	require.NoError(t, err)
-	require.NoError(t, json.Unmarshal(data, into))
+	require.NoError(t, json.Unmarshal([]byte(readText(t, path)), into))
 }
 
-// schemaAt gives a function that validates JSON against a place in a file of docs/.
+// schemaAt gives a function that validates JSON against a place in a file of docs/. The schema lets
+// the protocol grow, but this function also refuses a field that it does not name.
 func schemaAt(t *testing.T, place string) func(string) error {
-	schema, err := jsonschema.NewCompiler().Compile(filepath.Join(testkit.Root(), "docs") + "/" + place)
-	require.NoError(t, err)
+	schema := shapeAt(t, place)
 	return func(data string) error {
 		value, err := jsonschema.UnmarshalJSON(strings.NewReader(data))
 		if err != nil {
 			return err
 		}
-		return schema.Validate(value)
+		if unnamed := schema.unnamed(value); unnamed != nil {
+			return fmt.Errorf("%w: %v", errUnnamed, unnamed)
+		}
+		return schema[0].Validate(value)
 	}
 }
 
+// Some vectors have unknown fields on purpose.
 func TestTheSchemaAgreesWithTheVectors(t *testing.T) {
 	t.Parallel()
 	for file, def := range map[string]string{"frames": "clientFrame", "events": "event"} {
@@ -49,7 +52,7 @@ func TestTheSchemaAgreesWithTheVectors(t *testing.T) {
 		for _, v := range vectors {
 			if data := string(v.Frame) + string(v.Event); data != "" {
 				err := validate(data)
-				require.Equal(t, v.Invalid || v.Error != nil && v.Error.Code == protocol.BadFrame, err != nil, "%s: %v", v.Name, err)
+				require.Equal(t, v.Invalid || v.Error != nil && v.Error.Code == protocol.BadFrame, err != nil && !errors.Is(err, errUnnamed), "%s: %v", v.Name, err)
 			}
 		}
 	}
@@ -139,6 +142,9 @@ func TestEachRouteOfTheOpenAPIFileAnswersAsItSays(t *testing.T) {
 		const file = session + "/files/{fileId}"
 		status, body := server.Do(strings.ToUpper(method), "/api/sessions/b/files/f", "abc", "Content-Type", "text/plain")
 		require.Contains(t, string(spec.Paths[file][method]), fmt.Sprintf(`"%d"`, status), body)
+		if method == "put" {
+			require.NoError(t, schemaAt(t, "protocol.schema.json#/$defs/file")(body))
+		}
 		delete(untried, method+" "+file)
 	}
 	first, _ := server.Stream("/api/sessions/a/events?after=-1&afterTime=0&window=1&compact=true").Next()
