@@ -23,7 +23,7 @@ import (
 // so that a loss shows as large as the same win.
 func drawChart(path string, rows []*row) error {
 	p := plot.New()
-	p.Title.Text, p.X.Label.Text = "Holdfast against Centrifuge, on one core each", "times better than Centrifuge"
+	p.Title.Text, p.X.Label.Text = "Holdfast beside its peers", "times better than the peer"
 	var titles []string
 	var labels plotter.XYLabels
 	for i, r := range slices.Backward(rows) {
@@ -40,9 +40,9 @@ func drawChart(path string, rows []*row) error {
 			bar.Color = color.RGBA{R: 0xd5, G: 0x5e, A: 0xff}
 		}
 		p.Add(bar)
-		titles = append(titles, r.Title)
+		titles = append(titles, r.Title+" ("+r.Peer.Name+")")
 		labels.XYs = append(labels.XYs, plotter.XY{X: max(doublings, 0), Y: y})
-		label := fmt.Sprintf("%sx: %s against %s %s", figure(r.Advantage), figure(median(r.Ours.values())), figure(median(r.Peer.values())), r.Unit)
+		label := fmt.Sprintf("%sx: %s against %s %s", figure(r.Advantage), figure(median(r.values(r.Ours))), figure(median(r.values(r.Peer))), r.Unit)
 		if r.Ours.late() {
 			label += fmt.Sprintf(", but p99 over %v", slowest)
 		}
@@ -66,7 +66,7 @@ func drawChart(path string, rows []*row) error {
 	}
 	p.X.Tick.Marker = ticks
 	p.X.Label.TextStyle.Font, p.X.Tick.Label.Font, p.Y.Tick.Label.Font, p.Title.TextStyle.Font = sans, sans, sans, font.From(sans, 14)
-	canvas, err := draw.NewFormattedCanvas(760, vg.Length(100+28*len(rows)), strings.TrimPrefix(filepath.Ext(path), "."))
+	canvas, err := draw.NewFormattedCanvas(900, vg.Length(100+28*len(rows)), strings.TrimPrefix(filepath.Ext(path), "."))
 	if err != nil {
 		return err
 	}

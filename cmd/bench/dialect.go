@@ -18,6 +18,10 @@ import (
 type dialect interface {
 	// stream starts a stream and reads it.
 	stream(name string, tokens, rate int) crowd.Script
+}
+
+// recovering is the dialect of a server that keeps what it has sent.
+type recovering interface {
 	// attach reads a stream from its start, whether or not that lies in the past.
 	attach(name string) crowd.Script
 	// resume goes on from the place that a frame gave a stream's reader, as the server's

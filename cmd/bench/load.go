@@ -143,15 +143,18 @@ type window struct {
 	missing            int64   // tokens that did not come within the grace
 	p50, p99           time.Duration
 	serverCPU, loadCPU float64 // in cores
-	resident           float64
+	resident, peak     float64
 }
 
 func (w window) passes() bool    { return w.p99 <= slowest }
 func (w window) loadBound() bool { return w.loadCPU > 0.9 }
 
+// tokenCPU is the server's, in microseconds.
+func (w window) tokenCPU() float64 { return w.serverCPU / w.tokens * 1e6 }
+
 func (w window) String() string {
-	text := fmt.Sprintf("%d readers: %.0f tokens/s in %.0f frames/s, p50 %s, p99 %s; server %.0f%% of a core, %.0f MiB; load %.0f%%",
-		w.readers, w.tokens, w.frames, millis(w.p50), millis(w.p99), 100*w.serverCPU, w.resident/(1<<20), 100*w.loadCPU)
+	text := fmt.Sprintf("%d readers: %.0f tokens/s in %.0f frames/s, p50 %s, p99 %s; server %.0f%% of a core, %.1f µs a token, %.0f MiB (peak %.0f); load %.0f%%",
+		w.readers, w.tokens, w.frames, millis(w.p50), millis(w.p99), 100*w.serverCPU, w.tokenCPU(), w.resident/(1<<20), w.peak/(1<<20), 100*w.loadCPU)
 	if w.missing > 0 {
 		text += fmt.Sprintf("; %d tokens over %v late", w.missing, grace)
 	}
@@ -165,16 +168,25 @@ func millis(d time.Duration) string { return fmt.Sprintf("%.2f ms", d.Seconds()*
 
 // observe measures the tokens that are due from now on, for a time.
 func (d *load) observe(ctx context.Context, length time.Duration) (window, error) {
-	period := time.Second / time.Duration(d.rate)
-	each := max(length/period, 1)
-	length = each * period
-	expected := int64(d.readers) * int64(each)
+	return d.observeWhile(ctx, length, func() error { return nil })
+}
+
+// cold starts n streams within a second, and measures them from their first tokens on.
+func (d *load) cold(ctx context.Context, n int, length time.Duration) (window, error) {
+	return d.observeWhile(ctx, length, func() error { return d.grow(ctx, n, length) })
+}
+
+// observeWhile is like observe, and begins by calling first, which may add readers.
+func (d *load) observeWhile(ctx context.Context, length time.Duration, first func() error) (window, error) {
 	defer d.lab.profile(ctx, d.server, length-500*time.Millisecond)()
 
 	serverBefore, _ := usage(d.server.counted)
 	loadBefore, _ := usage(d.server.loaders)
 	began, tokensBefore, framesBefore := time.Now(), d.Tokens, d.Frames
 	d.Measure(began, began.Add(length))
+	if err := first(); err != nil {
+		return window{}, err
+	}
 	if err := d.Run(ctx, began.Add(length), nil); err != nil {
 		return window{}, err
 	}
@@ -182,11 +194,12 @@ func (d *load) observe(ctx context.Context, length time.Duration) (window, error
 	serverAfter, resident := usage(d.server.counted)
 	loadAfter, _ := usage(d.server.loaders)
 	w := window{
-		readers: d.readers, tokens: float64(d.Tokens-tokensBefore) / took, frames: float64(d.Frames-framesBefore) / took, resident: resident,
+		readers: d.readers, tokens: float64(d.Tokens-tokensBefore) / took, frames: float64(d.Frames-framesBefore) / took,
+		resident: resident, peak: peak(d.server.counted),
 		serverCPU: (serverAfter - serverBefore) / took, loadCPU: (loadAfter - loadBefore) / took,
 	}
-	err := d.Run(ctx, began.Add(length+grace), func() bool { return d.Delay.TotalCount() >= expected })
-	if w.missing = expected - d.Delay.TotalCount(); w.missing > 0 {
+	err := d.Run(ctx, began.Add(length+grace), func() bool { return d.Passed >= d.readers })
+	if w.missing = d.Missing(time.Second / time.Duration(d.rate)); w.missing > 0 {
 		err = errors.Join(err, d.Delay.RecordValues(grace.Microseconds(), w.missing))
 	}
 	w.p50 = time.Duration(d.Delay.ValueAtPercentile(50)) * time.Microsecond

@@ -48,7 +48,7 @@ func (t tuning) String() string {
 
 func (l *lab) peer(ctx context.Context, t tuning) func(*server) error {
 	return func(s *server) (err error) {
-		s.dialect = peerDialect{}
+		s.dialect, s.recovering = peerDialect{}, peerDialect{}
 		if t.redis {
 			if t.Redis, err = l.redis(ctx, s); err != nil {
 				return err
@@ -139,12 +139,16 @@ func (p *peerCmd) publish(ctx context.Context, node *centrifuge.Node, channel st
 
 // serveLocally serves on a free loopback port, and prints its URL.
 func serveLocally(handler http.Handler) error {
-	config := net.ListenConfig{KeepAlive: -1} // as Holdfast's, which saves system calls on each connection
-	config.SetMultipathTCP(false)
-	listener, err := config.Listen(context.Background(), "tcp", "127.0.0.1:0")
+	listener, err := listenLocally()
 	if err != nil {
 		return err
 	}
 	fmt.Println("http://" + listener.Addr().String())
 	return http.Serve(listener, handler)
+}
+
+func listenLocally() (net.Listener, error) {
+	config := net.ListenConfig{KeepAlive: -1} // as Holdfast's, which saves system calls on each connection
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp", "127.0.0.1:0")
 }

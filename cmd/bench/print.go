@@ -9,13 +9,14 @@ import (
 	goruntime "runtime"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/prometheus/procfs"
 )
 
 // printTable writes the rows as Markdown.
 func printTable(w io.Writer, rows []*row) {
-	fmt.Fprintln(w, "| | Holdfast | Centrifuge | advantage | least | goal | met | Centrifuge's tuning |")
+	fmt.Fprintln(w, "| | Holdfast | peer | advantage | least | goal | met | the peer is |")
 	fmt.Fprintln(w, "| --- | --- | --- | --- | --- | --- | --- | --- |")
 	for _, r := range rows {
 		advantage, met := figure(r.Advantage)+"x", "neither"
@@ -23,23 +24,27 @@ func printTable(w io.Writer, rows []*row) {
 		case r.Advantage == 0:
 			advantage, met = "", ""
 		case r.Ours.late(): // a figure that was bought with delay meets nothing
-		case r.Advantage >= r.Goal:
+		case r.meets(r.Goal):
 			met = "goal"
-		case r.Advantage >= r.Least:
+		case r.meets(r.Least):
 			met = "least"
 		}
-		fmt.Fprintf(w, "| %s (%s) | %v | %v | %s | %gx | %gx | %s | %s |\n",
-			r.Title, r.Unit, r.Ours, r.Peer, advantage, r.Least, r.Goal, met, r.Peer.Tuning)
+		unit := "x"
+		if r.Absolute {
+			unit = " " + r.Unit
+		}
+		fmt.Fprintf(w, "| %s (%s) | %s | %s | %s | %s | %s | %s | %s |\n", r.Title, r.Unit, r.cell(r.Ours), r.cell(r.Peer), advantage,
+			figure(r.Least)+unit, figure(r.Goal)+unit, met, strings.TrimSuffix(r.Peer.Name+"; "+r.Peer.Tuning, "; "))
 	}
 }
 
-func (s *side) String() string {
-	values := s.values()
+func (r *row) cell(s *side) string {
+	values := r.values(s)
 	if len(values) == 0 {
 		return ""
 	}
 	text := fmt.Sprintf("%s (%s–%s)", figure(median(values)), figure(slices.Min(values)), figure(slices.Max(values)))
-	if slices.ContainsFunc(s.Readings, func(r reading) bool { return r.LoadBound }) {
+	if slices.ContainsFunc(s.Readings, func(got reading) bool { return got.LoadBound }) {
 		text += ", limited by the load"
 	}
 	if s.late() {

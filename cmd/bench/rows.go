@@ -29,18 +29,29 @@ func flipTimer(t *tuning)    { t.Timer = !t.Timer }
 func flipReadLoop(t *tuning) { t.OffReadLoop = !t.OffReadLoop }
 func flipLists(t *tuning)    { t.Lists = !t.Lists }
 
-// rows gives the table, not yet measured. The three rows of capacity share Holdfast's side.
+// rows gives the table, not yet measured.
+func (c *tableCmd) rows(ctx context.Context, l *lab) []*row {
+	return slices.Concat(l.modelRows(ctx), c.demoRows(ctx, l))
+}
+
+// ours gives Holdfast's side of a row.
+func (l *lab) ours(ctx context.Context, o setup, m measure) *side {
+	return &side{Name: "Holdfast", start: l.holdfast(ctx, o), measure: m}
+}
+
+// demoRows are those beside Centrifuge. The three rows of capacity share Holdfast's side.
 // A probe is noisy, so the peer's first tuning in those is one that has won before.
-func (c *tableCmd) rows(l *lab) []*row {
+func (c *tableCmd) demoRows(ctx context.Context, l *lab) []*row {
 	capacity := func(guess int) measure { return (&search{lab: l, streams: guess}).measure }
 	peer := func(m measure, first tuning, knobs ...knob) *side {
-		return &side{measure: m, tuning: &first, knobs: knobs}
+		return &side{Name: "Centrifuge", measure: m, tuning: &first, knobs: knobs}
 	}
 	delayed := func(ms time.Duration) peerCmd { return peerCmd{WriteDelay: ms * time.Millisecond} }
 	searching := func(guess int, first tuning, knobs ...knob) *side {
-		return &side{measure: capacity(guess), tuning: &first, knobs: knobs, warmUp: true}
+		return &side{Name: "Centrifuge", measure: capacity(guess), tuning: &first, knobs: knobs, warmUp: true}
 	}
-	ours := &side{measure: capacity(c.Guess), warmUp: true}
+	ours := l.ours(ctx, setup{name: "capacity"}, capacity(c.Guess))
+	ours.warmUp = true
 	idle, reconnect, fanout := l.idle(c.Sockets), l.reconnect(c.Sockets, c.Restart), l.fanout(c.Sockets/2)
 	all, half := figure(float64(c.Sockets)), figure(float64(c.Sockets/2))
 	return []*row{
@@ -59,20 +70,20 @@ func (c *tableCmd) rows(l *lab) []*row {
 		},
 		{
 			Name: "delay", Title: "Median delay of 10 streams, less one sync", Unit: "ms", Less: true, Least: 0.5, Goal: 1,
-			Ours: &side{measure: l.delay(true)}, Peer: peer(l.delay(false), tuning{gogc: 400}, gogc(100)),
+			Ours: l.ours(ctx, setup{name: "delay"}, l.delay(true)), Peer: peer(l.delay(false), tuning{gogc: 400}, gogc(100)),
 		},
 		{
 			Name: "idle", Title: fmt.Sprintf("Memory for each of %s idle sockets", all), Unit: "KiB", Less: true, Least: 1.5, Goal: 2,
-			Ours: &side{measure: idle},
+			Ours: l.ours(ctx, setup{name: "idle"}, idle),
 			Peer: peer(idle, tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Timer: true, OffReadLoop: true}, gogc: 100}, gogc(25), gogc(10), flipReadLoop),
 		},
 		{
 			Name: "reconnect", Title: fmt.Sprintf("%s clients catch up on %d tokens", all, behind), Unit: "s", Less: true, Least: 2, Goal: 4,
-			Ours: &side{measure: reconnect}, Peer: peer(reconnect, tuning{gogc: 400}, gogc(1600), writeDelay(10)),
+			Ours: l.ours(ctx, setup{name: "reconnect"}, reconnect), Peer: peer(reconnect, tuning{gogc: 400}, gogc(1600), writeDelay(10)),
 		},
 		{
 			Name: "fanout", Title: fmt.Sprintf("CPU for a token to one of %s readers", half), Unit: "µs", Less: true, Least: 1, Goal: 2,
-			Ours: &side{measure: fanout}, Peer: peer(fanout, tuning{peerCmd: delayed(100), gogc: 400}, writeDelay(140), writeDelay(170), flipTimer),
+			Ours: l.ours(ctx, setup{name: "fanout"}, fanout), Peer: peer(fanout, tuning{peerCmd: delayed(100), gogc: 400}, writeDelay(140), writeDelay(170), flipTimer),
 		},
 	}
 }
@@ -240,7 +251,7 @@ func (l *lab) fanout(readers int) measure {
 			if err == nil && w.tokens == 0 {
 				return fmt.Errorf("%w: no token came", errBehind)
 			}
-			r = reading{Value: w.serverCPU / w.tokens * 1e6, LoadBound: w.loadBound(), Late: !w.passes(), Detail: w.String()}
+			r = reading{Value: w.tokenCPU(), LoadBound: w.loadBound(), Late: !w.passes(), Detail: w.String()}
 			return err
 		})
 		return r, err

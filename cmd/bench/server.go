@@ -21,6 +21,7 @@ import (
 // server is a system under test, with all the processes that it needs.
 type server struct {
 	dialect
+	recovering // nil if the server is not that
 	dir, store string
 	processes  []*instance.Process // those that clients connect to
 	// counted are the processes whose CPU and memory are the server's, and loaders those that are the load's.
@@ -36,6 +37,8 @@ type setup struct {
 	name string
 	// agent, unless it is "" or "demo", talks to a local mock.
 	agent string
+	// tls has that mock speak HTTP/2 over TLS, as vendors do.
+	tls bool
 	// postgres runs two instances, their database and the load on both cores.
 	postgres bool
 	settings []string // PostgreSQL's
@@ -100,17 +103,18 @@ func (s *server) restart(ctx context.Context) (time.Time, error) {
 
 func (l *lab) holdfast(ctx context.Context, o setup) func(*server) error {
 	return func(s *server) error {
-		s.dialect, s.profileName = holdfastDialect{}, o.name
+		s.dialect, s.recovering, s.profileName = holdfastDialect{}, holdfastDialect{}, o.name
 		s.store = filepath.Join(s.dir, "store")
 		cores, instances := []int{l.serverCore}, 1
 		args := instance.Serve(l.Server, l.Profile != "")
+		var env []string
 		if o.agent != "" && o.agent != "demo" {
-			mock, err := s.spawn(ctx, instance.Command{Args: append(on(l.loadCore), l.self, "mock")})
+			mock, err := l.mock(ctx, s, o.tls)
 			if err != nil {
 				return err
 			}
-			s.loaders = append(s.loaders, mock.PID)
-			args = append(args, "--agent", o.agent, "--agent-url", mock.URL+"/"+o.agent)
+			env = append(env, "SSL_CERT_FILE="+s.certificate())
+			args = append(args, "--agent", o.agent, "--agent-url", mock+"/"+o.agent)
 			if o.agent != "agui" {
 				args = append(args, "--model", "paced")
 			}
@@ -126,7 +130,7 @@ func (l *lab) holdfast(ctx context.Context, o setup) func(*server) error {
 				return err
 			}
 		}
-		s.command = instance.Command{Args: append(on(cores...), args...), Env: []string{"HOLDFAST_STORE=" + s.store}}
+		s.command = instance.Command{Args: append(on(cores...), args...), Env: append(env, "HOLDFAST_STORE="+s.store)}
 		for range instances {
 			if err := s.serve(ctx, s.command); err != nil {
 				return err
@@ -154,6 +158,17 @@ func usage(pids []int) (seconds, resident float64) {
 		}
 	}
 	return seconds, resident
+}
+
+// peak gives the most resident bytes that each of some processes has had, together.
+func peak(pids []int) (bytes float64) {
+	for _, pid := range pids {
+		if p, err := procfs.NewProc(pid); err == nil {
+			status, _ := p.NewStatus()
+			bytes += float64(status.VmHWM)
+		}
+	}
+	return bytes
 }
 
 // rest waits until the server has used next to no CPU for half a second, or for a minute.

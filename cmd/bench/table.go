@@ -9,16 +9,17 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 	"time"
 )
 
 type tableCmd struct {
-	Rows    []string      `enum:"memory,redis,joined,delay,idle,reconnect,fanout" default:"memory,redis,joined,delay,idle,reconnect,fanout" help:"The rows to measure."`
+	Rows    []string      `placeholder:"ROW" help:"The rows to measure. The default is all."`
 	Only    string        `enum:"both,ours,peer" default:"both" help:"Measure both sides, or only ours or the peer."`
 	Repeats int           `default:"3" help:"Measurements of each figure."`
 	Window  time.Duration `default:"5s" help:"How long each load is measured."`
 	Probe   time.Duration `default:"2s" help:"The same, while tuning the peer and looking for a capacity."`
-	Budget  time.Duration `default:"15m" help:"Begin no repeat that would end later than this."`
+	Budget  time.Duration `default:"25m" help:"Begin no repeat that would end later than this."`
 	Guess   int           `default:"4800" help:"Streams at which the search for Holdfast's capacity begins."`
 	Sockets int           `default:"10000" help:"Sockets of the rows idle and reconnect. fanout has half as many."`
 	Restart bool          `help:"Kill and start Holdfast before the clients reconnect, so that it has nothing in memory."`
@@ -35,21 +36,30 @@ type row struct {
 	Less  bool    `json:"lessIsBetter"`
 	Least float64 `json:"least"`
 	Goal  float64 `json:"goal"`
-	Ours  *side   `json:"holdfast"`
-	Peer  *side   `json:"centrifuge"`
+	// Absolute says that they are values of Holdfast's figure instead.
+	Absolute bool  `json:"absolute,omitempty"`
+	Ours     *side `json:"holdfast"`
+	Peer     *side `json:"peer"`
 	// Advantage is how many times better Holdfast's median is, or 0 if a side has no reading.
 	Advantage float64 `json:"advantage"`
+
+	// of picks the row's figure from a reading, unless that is its Value.
+	of func(reading) float64
 }
 
-// side is one server's part in a row.
+// side is one server's part in a row. Rows may share one.
 type side struct {
+	Name     string    `json:"name"`
 	Tuning   string    `json:"tuning,omitempty"`
 	Readings []reading `json:"readings"`
 	// Failures are the measurements that gave no reading.
 	Failures []string `json:"failures,omitempty"`
 
 	measure measure
-	tuning  *tuning // nil for Holdfast
+	start   func(*server) error // unless tuning says how
+	tuning  *tuning             // Centrifuge's
+	// repeats, unless it is 0, bounds the measurements of a figure that takes long.
+	repeats int
 	knobs   []knob
 	warmUp  bool // a probe must come first, even with nothing to tune
 	row     *row
@@ -70,6 +80,8 @@ type reading struct {
 	LoadBound bool   `json:"loadBound,omitempty"`
 	Late      bool   `json:"late,omitempty"`
 	Detail    string `json:"detail"`
+	// Peak is the most resident memory in MiB, where that was measured.
+	Peak float64 `json:"peakMiB,omitempty"`
 }
 
 // Run measures the rows, and prints the table. A measurement that fails costs no other, but fails the run.
@@ -78,7 +90,10 @@ func (c *tableCmd) Run(ctx context.Context, l *lab) error {
 		return errors.New("--repeats must be at least 1, --window and --probe at least 1s, and --guess and --sockets at least 20")
 	}
 	began := time.Now()
-	rows := slices.DeleteFunc(c.rows(l), func(r *row) bool { return !slices.Contains(c.Rows, r.Name) })
+	rows, err := c.chosen(c.rows(ctx, l))
+	if err != nil {
+		return err
+	}
 	var sides []*side
 	for _, r := range rows {
 		for i, s := range []*side{r.Ours, r.Peer} {
@@ -93,6 +108,9 @@ func (c *tableCmd) Run(ctx context.Context, l *lab) error {
 	for repeat := range c.Repeats {
 		repeatBegan := time.Now()
 		for _, s := range sides {
+			if s.repeats > 0 && repeat >= s.repeats {
+				continue
+			}
 			if r, ok := c.take(ctx, l, s, s.tuning, false); ok {
 				s.Readings = append(s.Readings, r)
 			}
@@ -110,6 +128,20 @@ func (c *tableCmd) Run(ctx context.Context, l *lab) error {
 		}
 	}
 	return errors.Join(append(failures, c.publish(rows, time.Since(began)))...)
+}
+
+// chosen gives the rows that were asked for.
+func (c *tableCmd) chosen(all []*row) ([]*row, error) {
+	var names []string
+	for _, r := range all {
+		names = append(names, r.Name)
+	}
+	for _, name := range c.Rows {
+		if !slices.Contains(names, name) {
+			return nil, fmt.Errorf("there is no row %q; the rows are %s", name, strings.Join(names, ", "))
+		}
+	}
+	return slices.DeleteFunc(all, func(r *row) bool { return c.Rows != nil && !slices.Contains(c.Rows, r.Name) }), nil
 }
 
 // tune tries each knob on the best tuning so far.
@@ -145,9 +177,9 @@ func (c *tableCmd) take(ctx context.Context, l *lab, s *side, t *tuning, probe b
 	if ctx.Err() != nil {
 		return reading{}, false
 	}
-	label, terms := s.row.Name+", Holdfast", trial{start: l.holdfast(ctx, setup{name: s.row.Name}), window: c.Window, probe: probe}
+	label, terms := s.row.Name+", "+s.Name, trial{start: s.start, window: c.Window, probe: probe}
 	if t != nil {
-		label, terms.start = fmt.Sprintf("%s, Centrifuge (%v)", s.row.Name, t), l.peer(ctx, *t)
+		label, terms.start = fmt.Sprintf("%s (%v)", label, t), l.peer(ctx, *t)
 	}
 	if probe {
 		label, terms.window = label+", probe", c.Probe
@@ -170,7 +202,7 @@ func (c *tableCmd) take(ctx context.Context, l *lab, s *side, t *tuning, probe b
 func (c *tableCmd) publish(rows []*row, took time.Duration) error {
 	for _, r := range rows {
 		if len(r.Ours.Readings) > 0 && len(r.Peer.Readings) > 0 {
-			if r.Advantage = median(r.Ours.values()) / median(r.Peer.values()); r.Less {
+			if r.Advantage = median(r.values(r.Ours)) / median(r.values(r.Peer)); r.Less {
 				r.Advantage = 1 / r.Advantage
 			}
 		}
@@ -189,9 +221,21 @@ func (c *tableCmd) publish(rows []*row, took time.Duration) error {
 	return errors.Join(jsonErr, chartErr)
 }
 
-func (s *side) values() (values []float64) {
-	for _, r := range s.Readings {
-		values = append(values, r.Value)
+// values gives the row's figure in each reading of one of its sides.
+func (r *row) values(s *side) (values []float64) {
+	for _, got := range s.Readings {
+		if r.of != nil {
+			got.Value = r.of(got)
+		}
+		values = append(values, got.Value)
 	}
 	return values
+}
+
+// meets reports whether the row reaches its least or its goal, whichever is given.
+func (r *row) meets(target float64) bool {
+	if r.Absolute {
+		return median(r.values(r.Ours)) <= target
+	}
+	return r.Advantage >= target
 }

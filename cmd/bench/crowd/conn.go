@@ -25,7 +25,11 @@ var (
 type Script struct {
 	Path string
 	// SSE reads a chunked response. Otherwise the connection is a WebSocket.
-	SSE         bool
+	SSE bool
+	// Body, unless it is nil, is JSON to post to the path.
+	Body []byte
+	// Key is the JSON key under which tokens stand, if it is not "text".
+	Key         string
 	Subprotocol string
 	Binary      bool
 	// First is the frame to send once the socket is open, if any.
@@ -39,6 +43,9 @@ type Script struct {
 }
 
 func (s Script) request(address netip.AddrPort) []byte {
+	if s.Body != nil {
+		return fmt.Appendf(nil, "POST %s HTTP/1.1\r\nHost: %v\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s", s.Path, address, len(s.Body), s.Body)
+	}
 	request := address.AppendTo(append(make([]byte, 0, 256), "GET "+s.Path+" HTTP/1.1\r\nHost: "...))
 	if !s.SSE {
 		request = append(append(request, "\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"+
@@ -52,6 +59,8 @@ type Conn struct {
 	crowd  *Crowd
 	fd     int
 	script Script
+	// before is what stands before tokens.
+	before []byte
 
 	open, acked, blocked bool
 	out                  []byte // not yet written
@@ -59,6 +68,7 @@ type Conn struct {
 	in                   []byte // the start of a frame or chunk
 	message              []byte // the start of a message that came in several
 	next                 int64  // the index of the token that is due
+	due                  int64  // when the one before it was, in Unix microseconds
 }
 
 // The opcodes of WebSocket frames.
@@ -215,11 +225,11 @@ func (c *Conn) join(part []byte, last bool, now int64) error {
 	return c.scan(part, now)
 }
 
-// scan finds the tokens in a message by the JSON key that both servers put before them.
+// scan finds the tokens in a message by their JSON key.
 func (c *Conn) scan(message []byte, now int64) error {
 	crowd, before := c.crowd, c.next
 	for text, found := message, !c.script.Deaf; found; {
-		_, text, found = bytes.Cut(text, []byte(`"text":"`))
+		_, text, found = bytes.Cut(text, c.before)
 		for index, due, rest, ok := client.CutToken(text); ok; index, due, rest, ok = client.CutToken(rest) {
 			if index != c.next {
 				return fmt.Errorf("%w: got %d, want %d", ErrOrder, index, c.next)
@@ -227,7 +237,10 @@ func (c *Conn) scan(message []byte, now int64) error {
 			if crowd.from <= due && due < crowd.to {
 				_ = crowd.Delay.RecordValue(min(max(now-due, 0), longest)) // it is in range
 			}
-			c.next, text = c.next+1, rest
+			if c.due < crowd.to && crowd.to <= due {
+				crowd.Passed++
+			}
+			c.next, c.due, text = c.next+1, due, rest
 		}
 	}
 	if c.next == before {

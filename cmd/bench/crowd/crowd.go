@@ -6,6 +6,7 @@
 package crowd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,8 @@ type Crowd struct {
 	// Acked counts the connections that had an acknowledgement, Streaming those that
 	// had a token, and Finished those that have all the tokens they want.
 	Acked, Streaming, Finished int
+	// Passed counts those that have had a token that was due after the window of [Crowd.Measure].
+	Passed int
 	// Tokens counts all that came, and Frames the messages that held them.
 	Tokens, Frames int64
 	// Delay holds, in microseconds, how late each token came that was due in the window of [Crowd.Measure].
@@ -59,7 +62,17 @@ func (c *Crowd) Close() {
 // Measure forgets the delays so far, and times the tokens that are due from one time until another.
 func (c *Crowd) Measure(from, to time.Time) {
 	c.Delay.Reset()
-	c.from, c.to = from.UnixMicro(), to.UnixMicro()
+	c.from, c.to, c.Passed = from.UnixMicro(), to.UnixMicro(), 0
+}
+
+// Missing counts the tokens of that window that have not come, if each stream has one in each period.
+func (c *Crowd) Missing(period time.Duration) (n int64) {
+	for _, conn := range c.conns {
+		if conn != nil && conn.next > 0 && conn.next != conn.script.Want && conn.due < c.to {
+			n += (c.to - 1 - max(conn.due, c.from)) / period.Microseconds()
+		}
+	}
+	return n
 }
 
 // Open starts a connection to an IPv4 address. It proceeds during [Crowd.Run].
@@ -68,7 +81,7 @@ func (c *Crowd) Open(address netip.AddrPort, script Script) (*Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a socket (raise ulimit -n?): %w", err)
 	}
-	conn := &Conn{crowd: c, fd: fd, script: script, out: script.request(address)}
+	conn := &Conn{crowd: c, fd: fd, script: script, before: []byte(`"` + cmp.Or(script.Key, "text") + `":"`), out: script.request(address)}
 	for len(c.conns) <= fd {
 		c.conns = append(c.conns, nil)
 	}
