@@ -8,10 +8,8 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
-	"net/http"
 	"time"
 
-	"github.com/holdfast-gateway/holdfast/cmd/internal/client"
 	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 )
@@ -65,21 +63,7 @@ func (c *uploadsCmd) uploadAll(ctx context.Context, base string) error {
 	for i := range c.Files {
 		uploads.Go(func() error {
 			body := io.LimitReader(rand.NewChaCha8([32]byte{byte(i)}), c.Bytes)
-			req, err := http.NewRequestWithContext(ctx, http.MethodPut, base+client.SessionPath(fmt.Sprint("upload", i))+"/files/f", body)
-			if err != nil {
-				return err
-			}
-			req.ContentLength = c.Bytes
-			res, err := http.DefaultTransport.RoundTrip(req)
-			if err != nil {
-				return err
-			}
-			defer res.Body.Close()
-			if res.StatusCode != http.StatusCreated {
-				answer, _ := io.ReadAll(res.Body)
-				return fmt.Errorf("an upload was refused: %s", answer)
-			}
-			return nil
+			return upload(ctx, fileURL(base, fmt.Sprint("upload", i), "f"), body, c.Bytes)
 		})
 	}
 	return uploads.Wait()

@@ -49,6 +49,18 @@ func has(eventType string) func(client.Message) bool {
 	return func(m client.Message) bool { return slices.ContainsFunc(m.Events, isType(eventType)) }
 }
 
+func isAck(m client.Message) bool { return m.Type == "ack" }
+
+// nth accepts the nth message that accept does.
+func nth(n int, accept func(client.Message) bool) func(client.Message) bool {
+	return func(m client.Message) bool {
+		if accept(m) {
+			n--
+		}
+		return n == 0
+	}
+}
+
 func isType(eventType string) func(json.RawMessage) bool {
 	field := []byte(`"type":"` + eventType + `"`)
 	return func(event json.RawMessage) bool { return bytes.Contains(event, field) }
@@ -64,8 +76,13 @@ func (u user) time(f protocol.Frame, done func(client.Message) bool) (time.Durat
 
 // ask sends a prompt, and gives the times to its first token and to its end.
 func (u user) ask(session, text string) (first, whole time.Duration, err error) {
+	return u.run(protocol.Frame{Type: protocol.Prompt, SessionID: session, Text: text})
+}
+
+// run is ask for a prompt with more than text.
+func (u user) run(prompt protocol.Frame) (first, whole time.Duration, err error) {
 	began := time.Now()
-	whole, err = u.time(protocol.Frame{Type: protocol.Prompt, SessionID: session, Text: text}, func(m client.Message) bool {
+	whole, err = u.time(prompt, func(m client.Message) bool {
 		if first == 0 && has(protocol.MessageDelta)(m) {
 			first = time.Since(began)
 		}

@@ -18,7 +18,7 @@ import (
 // auth times the cheapest request with no auth, and then with a new token each time that lists n sessions.
 func (w *wide) auth(ctx context.Context, n int) error {
 	hello := func(label string, token func(i int) (string, error)) error {
-		return w.repeat(label, w.repeats, func(i int) (took time.Duration, err error) {
+		return w.repeat(label, 0, func(i int) (took time.Duration, err error) {
 			target := w.target(0)
 			if target.Token, err = token(i); err != nil {
 				return 0, err

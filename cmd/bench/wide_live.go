@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -18,25 +17,13 @@ import (
 )
 
 func (w *wide) prompt(ctx context.Context, n int) error {
-	const line = "Why does the \"naïve\" version of this loop run slower?\t"
-	text := streamPrompt(1, 0) + " " + strings.Repeat(line, n<<10/len(line))
-	err := w.as(ctx, func(u user) error {
-		return w.repeat("prompt of n KiB to first token, WebSocket", w.repeats, func(i int) (time.Duration, error) {
-			first, _, err := u.ask(sessionName(i), text)
-			return first, err
-		})
-	})
-	if err != nil {
-		return err
-	}
-	return w.repeat("the same, POST and SSE", w.repeats, func(i int) (time.Duration, error) {
-		session := sessionName(w.repeats + i)
-		link, err := w.target(0).Stream(ctx, protocol.Frame{SessionID: session})
-		if err != nil {
-			return 0, err
-		}
-		defer link.Reset()
-		first, _, err := user{link}.ask(session, text)
+	return w.firstToken(ctx, "prompt of n KiB to first token", n)
+}
+
+func (w *wide) firstToken(ctx context.Context, label string, kibibytes int) error {
+	text := streamPrompt(1, 0) + " " + prose(kibibytes<<10)
+	return w.overBoth(ctx, label, func(u user, session string) (time.Duration, error) {
+		first, _, err := u.ask(session, text)
 		return first, err
 	})
 }
@@ -51,7 +38,7 @@ func (w *wide) cancel(ctx context.Context, n int) error {
 		prober.Go(func() error {
 			defer over.Store(true)
 			return w.as(ctx, func(u user) error {
-				return w.repeat("cancel to run.cancelled, beside n streams", w.repeats, func(i int) (time.Duration, error) {
+				return w.repeat("cancel to run.cancelled, beside n streams", 0, func(i int) (time.Duration, error) {
 					return u.timeCancel(fmt.Sprint("cancel", i))
 				})
 			})
@@ -61,29 +48,11 @@ func (w *wide) cancel(ctx context.Context, n int) error {
 	})
 }
 
-func (w *wide) agent(ctx context.Context, n int) error {
-	return w.as(ctx, func(u user) error {
-		for range n {
-			if _, _, err := u.ask("long", streamPrompt(50, 0)); err != nil {
-				return err
-			}
-		}
-		err := w.repeat("prompt to first token, after n runs", min(w.repeats, 9), func(int) (time.Duration, error) {
-			first, _, err := u.ask("long", streamPrompt(1, 0))
-			return first, err
-		})
-		if err != nil {
-			return err
-		}
-		return w.repeat("an unpaced answer of 500 n tokens", 3, func(i int) (time.Duration, error) {
-			_, whole, err := u.ask(sessionName(i), streamPrompt(500*n, 0))
-			return whole, err
-		})
-	})
-}
-
 // recover times from the new process's start until each run's reader has a token of the recovered run.
 func (w *wide) recover(ctx context.Context, n int) error {
+	if w.Postgres {
+		return nil // The runs would only wait for their leases to end.
+	}
 	var began time.Time
 	err := w.load(w.server, func(d *load) (err error) {
 		if _, err := d.steady(ctx, n, 0, time.Second); err != nil {
@@ -115,8 +84,10 @@ func (w *wide) recover(ctx context.Context, n int) error {
 	return err
 }
 
+// compactedAfter is a little more than a session rests before the server compacts it.
+const compactedAfter = 12 * time.Second
+
 func (w *wide) idleQueries(ctx context.Context, n int) error {
-	w.processes[1].Kill()
 	if err := w.fill(ctx, n); err != nil {
 		return err
 	}

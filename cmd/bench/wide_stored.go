@@ -18,18 +18,6 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// compactedAfter is a little more than a session rests before the server compacts it.
-const compactedAfter = 12 * time.Second
-
-// settle lets the server compact what was written.
-func (w *wide) settle(ctx context.Context) {
-	select {
-	case <-time.After(compactedAfter):
-	case <-ctx.Done():
-	}
-	w.rest(ctx)
-}
-
 // replay times the ways to read sessions of n runs, each on a process that has just started.
 func (w *wide) replay(ctx context.Context, n int) error {
 	const sessions = 5
@@ -38,7 +26,7 @@ func (w *wide) replay(ctx context.Context, n int) error {
 		writers.Go(func() error {
 			return w.as(ctx, func(u user) (err error) {
 				for run := 0; run < n && err == nil; run++ {
-					_, _, err = u.ask(sessionName(i), streamPrompt(200, 2000))
+					_, _, err = u.ask(sessionName(i), streamPrompt(200, 4000))
 				}
 				return err
 			})
@@ -47,7 +35,14 @@ func (w *wide) replay(ctx context.Context, n int) error {
 	if err := writers.Wait(); err != nil {
 		return err
 	}
-	w.settle(ctx)
+	// An import stores events compacted, as the server would after ten seconds.
+	imported, err := w.copies(ctx, "5 sessions of n runs")
+	if err == nil {
+		err = w.moveTo(ctx, imported)
+	}
+	if err != nil {
+		return err
+	}
 	for _, read := range []struct {
 		label string
 		frame protocol.Frame
@@ -64,7 +59,7 @@ func (w *wide) replay(ctx context.Context, n int) error {
 		err := w.as(ctx, func(u user) error {
 			return w.repeat(read.label, sessions, func(i int) (took time.Duration, err error) {
 				if read.frame.SessionID = sessionName(i); read.frame.Type == protocol.History {
-					return u.time(read.frame, func(m client.Message) bool { events = len(m.Events); return m.Type == "ack" })
+					return u.time(read.frame, func(m client.Message) bool { events = len(m.Events); return isAck(m) })
 				}
 				took, events, err = u.timeResume(read.frame)
 				return took, err
@@ -73,34 +68,38 @@ func (w *wide) replay(ctx context.Context, n int) error {
 		if err != nil {
 			return err
 		}
-		w.values[len(w.values)-1] += fmt.Sprintf(", %d events", events)
+		w.add("%d events", events)
 	}
-	return w.transfer()
+	return nil
 }
 
-// transfer times an export of the running server, and its import into an empty embedded store.
-func (w *wide) transfer() error {
-	file := filepath.Join(w.dir, "export.jsonl")
-	run := func(label, store string, args ...string) error {
-		return w.repeat(label, 1, func(int) (time.Duration, error) {
+// copies times the commands that copy the running server's store, and gives the store that it has imported into.
+func (w *wide) copies(ctx context.Context, what string) (imported string, err error) {
+	run := func(store string, args ...string) func(int) error {
+		return func(int) error {
 			command := instance.Command{Args: append(append(on(w.serverCore), w.Server), args...), Env: []string{"HOLDFAST_STORE=" + store}}
-			return timed(func() error {
-				if out, err := command.Cmd().CombinedOutput(); err != nil {
-					return fmt.Errorf("%w: %s", err, out)
-				}
-				return nil
-			})
-		})
+			if out, err := command.Cmd().CombinedOutput(); err != nil {
+				return fmt.Errorf("%w: %s", err, out)
+			}
+			return nil
+		}
 	}
-	if err := run("export of all of that", w.store, "export", file); err != nil {
-		return err
+	file := filepath.Join(w.dir, "export.jsonl")
+	if err := w.beside(ctx, "`export` of "+what, 1, run(w.store, "export", file)); err != nil {
+		return "", err
 	}
 	info, err := os.Stat(file)
 	if err != nil {
-		return err
+		return "", err
 	}
-	w.values[len(w.values)-1] += fmt.Sprintf(", %.1f MiB", float64(info.Size())/(1<<20))
-	return run("its import into a new directory", filepath.Join(w.dir, "imported"), "import", file)
+	w.add("%.1f MiB", float64(info.Size())/(1<<20))
+	if imported, err = w.newStore(); err == nil {
+		err = w.repeatWhole("its `import` into a new store", 1, run(imported, "import", file))
+	}
+	if err == nil && !w.Postgres {
+		err = w.repeatWhole("a `backup` of the same", 1, run(w.store, "backup", filepath.Join(w.dir, "backup")))
+	}
+	return imported, err
 }
 
 // fill makes n sessions of one short run each.
@@ -122,34 +121,49 @@ func (w *wide) fill(ctx context.Context, n int) error {
 }
 
 func (w *wide) list(ctx context.Context, n int) error {
-	if err := w.fill(ctx, n); err != nil {
-		return err
-	}
-	w.settle(ctx)
-	// A clean stop, since a start after a kill would time the write-ahead log's replay.
-	err := w.repeat("start-up with n sessions", 3, func(int) (time.Duration, error) {
-		if err := w.processes[0].Terminate(ctx); err != nil {
-			return 0, err
-		}
-		began, err := w.restart(ctx)
-		return time.Since(began), err
+	// The oldest sessions are those that the filters find, so that a page cannot stop early by luck.
+	err := atOnce(50, 8, func(i int) error {
+		session, tagged := fmt.Sprint("old", i), map[string]any{"metadata": map[string]string{"project": "site"}}
+		return errors.Join(w.call(ctx, http.MethodPut, session, "", tagged, nil),
+			w.call(ctx, http.MethodPost, session, "/prompt", map[string]string{"text": streamPrompt(endless, 1)}, nil))
 	})
+	if err == nil {
+		err = w.fill(ctx, n)
+	}
 	if err != nil {
 		return err
 	}
+	err = errors.Join(
+		w.pages(ctx, "a page of 50 from n sessions that have just run, paging on", ""),
+		w.pages(ctx, "the 50 oldest, by a key and its value", "&metadata.project=site"),
+		w.pages(ctx, "the same, as those that are running", "&status=running"),
+		atOnce(50, 8, func(i int) error { return w.call(ctx, http.MethodPost, fmt.Sprint("old", i), "/cancel", nil, nil) }),
+		// A clean stop, since a start after a kill would time the write-ahead log's replay.
+		w.repeat("start-up with n sessions", 3, func(int) (time.Duration, error) {
+			if err := w.processes[0].Terminate(ctx); err != nil {
+				return 0, err
+			}
+			began, err := w.restart(ctx)
+			return time.Since(began), err
+		}))
 	w.rest(ctx)
 	_, resident := usage(w.counted)
 	w.found("idle memory", fmt.Sprintf("%.0f MiB", resident/(1<<20)))
+	return err
+}
+
+// pages times one page of the session list after another.
+func (w *wide) pages(ctx context.Context, label, filter string) error {
 	var next string
-	return w.repeat("a page of 50 from the session list, paging on", w.repeats, func(int) (time.Duration, error) {
+	return w.repeatWhole(label, 0, func(int) error {
 		var page protocol.SessionPage
-		took, err := timed(func() error { return w.target(0).Call(ctx, http.MethodGet, "/api/sessions?limit=50"+next, nil, &page) })
+		err := w.target(0).Call(ctx, http.MethodGet, "/api/sessions?limit=50"+filter+next, nil, &page)
 		if next = ""; page.Next != "" {
 			next = "&cursor=" + url.QueryEscape(page.Next)
 		}
 		if err == nil && len(page.Sessions) == 0 {
 			err = errors.New("a page is empty")
 		}
-		return took, err
+		return err
 	})
 }
