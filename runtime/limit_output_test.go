@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	. "github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
@@ -128,6 +130,53 @@ func TestACallWithArgumentsPastTheBoundDoesNotRunAndTheModelHearsWhy(t *testing.
 	require.Contains(t, string(calls[0].Output), fmt.Sprint("limit of ", valueLimit, " bytes"))
 	require.Equal(t, "{}", string(calls[0].Args))
 	require.EqualValues(t, 1, ran.Load())
+}
+
+// entryMeter notes the most bytes that one read of entries gave.
+type entryMeter struct {
+	runtime.Store
+	most *atomic.Int64
+}
+
+func (w entryMeter) Entries(ctx context.Context, r runtime.EntryRange) ([]runtime.Entry, error) {
+	entries, err := w.Store.Entries(ctx, r)
+	size := 0
+	for _, e := range entries {
+		size += len(e.Value)
+	}
+	if int64(size) > w.most.Load() {
+		w.most.Store(int64(size))
+	}
+	return entries, err
+}
+
+func (w entryMeter) Snapshot(_ context.Context, read func(runtime.Reader) error) error {
+	return read(w)
+}
+
+func TestLargePrivateDataAmongSmallIsReadAPieceAtATime(t *testing.T) {
+	const large = 256 << 10
+	db := entryMeter{emptyStore(t), new(atomic.Int64)}
+	agent, s := startPuppet(t, runtime.Config{Store: db})
+	s.Prompt("r1", "go")
+	step := agent.next()
+	for _, size := range []int{10, large, 10} {
+		for range 8 {
+			step.Mark(json.RawMessage(`{}`), objectOf(size))
+		}
+	}
+	step.say("")
+	s.Prompt("r2", "again")
+	step = agent.next()
+	for name, read := range map[string]func(){
+		"history": func() { require.Len(t, step.history(t)[1].Marks, 24) },
+		"fork":    func() { mustFork(s, "b", "r1") },
+		"export":  func() { exportAll(t, db) },
+	} {
+		db.most.Store(0)
+		read()
+		assert.InDelta(t, large, db.most.Load(), large/2, name)
+	}
 }
 
 func TestNamesAndErrorsOfAnyLengthAreLoggedShort(t *testing.T) {

@@ -20,7 +20,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// exportPage bounds the records or the entries of one read.
+// exportPage bounds the records of one read.
 const exportPage = 256
 
 // Export writes sessions as JSON Lines, as they were at one instant, with the
@@ -175,29 +175,23 @@ func (e *exporter) events(ctx context.Context, s logread.Snapshot, endings []byt
 
 // entries writes the entries as the endings leave them. Those change or remove entries, and add none.
 func (e *exporter) entries(ctx context.Context, s logread.Snapshot, endings *machine.Decision) (n int64, err error) {
-	for from := ""; ; {
-		page, err := s.Entries(ctx, store.EntryRange{From: from, To: store.BulkPrefix, Limit: exportPage})
+	for entry, err := range s.EachEntry(ctx, "", store.BulkPrefix) {
 		if err != nil {
 			return n, err
 		}
-		for _, entry := range page {
-			if i := endings.EntryIndex(entry.Name); i >= 0 {
-				entry = endings.Entries[i]
-			}
-			if entry.Value == nil || !e.wants(entry.Name) {
-				continue
-			}
-			if !json.Valid(entry.Value) {
-				return n, fmt.Errorf("%w: entry %s is not JSON", store.ErrDamaged, entry.Name)
-			}
-			e.mark(marker{Kind: lineEntry, Name: entry.Name, Seq: &entry.Seq, Value: entry.Value})
-			n++
+		if i := endings.EntryIndex(entry.Name); i >= 0 {
+			entry = endings.Entries[i]
 		}
-		if len(page) < exportPage {
-			return n, nil
+		if entry.Value == nil || !e.wants(entry.Name) {
+			continue
 		}
-		from = page[len(page)-1].Name + " "
+		if !json.Valid(entry.Value) {
+			return n, fmt.Errorf("%w: entry %s is not JSON", store.ErrDamaged, entry.Name)
+		}
+		e.mark(marker{Kind: lineEntry, Name: entry.Name, Seq: &entry.Seq, Value: entry.Value})
+		n++
 	}
+	return n, nil
 }
 
 // wants reports whether an entry belongs in this export. An import finds the starts in the events, and has no active run.

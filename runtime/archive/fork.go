@@ -187,27 +187,15 @@ func (f *forker) moved(seq, to int64, leftOut bool) {
 // copyEntries copies those of the copied events, under their new seqs.
 func (f *forker) copyEntries(ctx context.Context) error {
 	for _, kind := range []string{"approval", "private", "run"} {
-		// A private entry can be large, so the reads grow only while they stay small.
-		for from, limit := kind+"/", 4; ; {
-			page, err := f.from.Entries(ctx, store.EntryRange{From: from, To: kind + "0", Limit: limit})
-			if err = errors.Join(err, ctx.Err()); err != nil {
+		for entry, err := range f.from.EachEntry(ctx, kind+"/", kind+"0") {
+			if err == nil {
+				err = f.copyEntry(kind, entry)
+			}
+			if err == nil {
+				err = f.writer.stage(ctx, f.to.importedSession)
+			}
+			if err != nil {
 				return err
-			}
-			size := 0
-			for _, entry := range page {
-				from, size = entry.Name+" ", size+len(entry.Value)
-				if err := f.copyEntry(kind, entry); err != nil {
-					return err
-				}
-			}
-			if err := f.writer.stage(ctx, f.to.importedSession); err != nil {
-				return err
-			}
-			if len(page) < limit {
-				break
-			}
-			if size < logread.ReadBytes {
-				limit = min(4*limit, exportPage)
 			}
 		}
 	}

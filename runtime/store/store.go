@@ -102,6 +102,8 @@ type EntryRange struct {
 	Log      LogID
 	From, To string
 	Limit    int
+	// MaxBytes, unless 0, ends the read after the entry with which the sum of Value reaches it.
+	MaxBytes int
 	// Reverse reads from To down, and gives the entries in that order.
 	Reverse bool
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"iter"
 
@@ -12,9 +11,6 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
-
-// entriesPerRead bounds one read of file entries.
-const entriesPerRead = 256
 
 // Find gives the entry of a file, or nil if the log has none of that id.
 func Find(ctx context.Context, v logread.View, fileID string) (*machine.FileEntry, error) {
@@ -27,8 +23,8 @@ func Find(ctx context.Context, v logread.View, fileID string) (*machine.FileEntr
 
 func decode(name string, value []byte) (*machine.FileEntry, error) {
 	var f machine.FileEntry
-	if err := json.Unmarshal(value, &f); err != nil {
-		return nil, fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, name, err)
+	if err := machine.DecodeEntry(name, value, &f); err != nil {
+		return nil, err
 	}
 	return &f, nil
 }
@@ -36,19 +32,12 @@ func decode(name string, value []byte) (*machine.FileEntry, error) {
 // All gives the whole files of a log, in the order of their ids.
 func All(ctx context.Context, v logread.View) iter.Seq2[*machine.FileEntry, error] {
 	return func(yield func(*machine.FileEntry, error) bool) {
-		for from := machine.FileName(""); ; {
-			page, err := v.Entries(ctx, store.EntryRange{From: from, To: machine.FileName("\x7f"), Limit: entriesPerRead})
-			if err != nil {
-				yield(nil, err)
-				return
+		for entry, err := range v.EachEntry(ctx, machine.FileName(""), machine.FileName("\x7f")) {
+			var f *machine.FileEntry
+			if err == nil {
+				f, err = decode(entry.Name, entry.Value)
 			}
-			for _, entry := range page {
-				if f, err := decode(entry.Name, entry.Value); !yield(f, err) || err != nil {
-					return
-				}
-				from = entry.Name + " "
-			}
-			if len(page) < entriesPerRead {
+			if !yield(f, err) || err != nil {
 				return
 			}
 		}

@@ -23,7 +23,7 @@ import (
 // Each run waits for a hold from reserve, and counts against it until the caller is done with it.
 func (v View) Exchanges(ctx context.Context, reserve func(context.Context) (*budget.Hold, error)) iter.Seq2[types.Exchange, error] {
 	return func(yield func(types.Exchange, error) bool) {
-		r := &backReader{View: v, to: v.Next, private: map[string]json.RawMessage{}, privateTo: machine.PrivateName(v.Next), privateBatch: 4}
+		r := &backReader{View: v, to: v.Next, private: map[string]json.RawMessage{}, privateTo: machine.PrivateName(v.Next)}
 		var hold *budget.Hold
 		defer func() { hold.Release() }()
 		for goOn := true; goOn && r.to > v.State.Floor; {
@@ -50,10 +50,9 @@ type backReader struct {
 	// to is the seq below which it goes on. lines holds events that have been read, up to there or beyond.
 	to    int64
 	lines []byte
-	// private holds the unused private entries from the name privateTo on. The next read asks for privateBatch more.
-	private      map[string]json.RawMessage
-	privateTo    string
-	privateBatch int
+	// private holds the unused private entries from the name privateTo on.
+	private   map[string]json.RawMessage
+	privateTo string
 }
 
 // previousRun gives ErrGone if the kept log holds no further start of a run.
@@ -147,25 +146,17 @@ func (r *backReader) readLines(ctx context.Context) error {
 	return err
 }
 
-// readPrivate reads the private entries from seq from on. It reads ahead, the more the smaller they are.
+// readPrivate reads the private entries from seq from on, and those before it that come in the same read.
 func (r *backReader) readPrivate(ctx context.Context, from int64) error {
-	const largestBatch = 256
-	floor := machine.PrivateName(r.State.Floor)
 	for r.privateTo > machine.PrivateName(from) {
-		entries, err := r.Entries(ctx, store.EntryRange{From: floor, To: r.privateTo, Limit: r.privateBatch, Reverse: true})
+		page, rest, err := r.entryPage(ctx, store.EntryRange{From: machine.PrivateName(r.State.Floor), To: r.privateTo, Reverse: true})
 		if err != nil {
 			return err
 		}
-		size := 0
-		for _, e := range entries {
-			r.private[e.Name], r.privateTo, size = e.Value, e.Name, size+len(e.Value)
+		for _, e := range page {
+			r.private[e.Name] = e.Value
 		}
-		if len(entries) < r.privateBatch {
-			r.privateTo = floor
-		}
-		if size < ReadBytes {
-			r.privateBatch = min(4*r.privateBatch, largestBatch)
-		}
+		r.privateTo = rest.To
 	}
 	return nil
 }

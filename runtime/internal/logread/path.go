@@ -2,13 +2,10 @@ package logread
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
 	"slices"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
-	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // Stretch is the events from seq From, a run.started, on and below To.
@@ -17,36 +14,30 @@ type Stretch struct{ From, To int64 }
 // Path gives the kept runs of the conversation as it was when one run had ended, oldest first. Events
 // of queued prompts may lie among them. If there is no such run, the error is a [*protocol.Error].
 func (v View) Path(ctx context.Context, at protocol.ForkPoint) ([]Stretch, error) {
-	const startsPerRead = 1000
 	before, err := v.startsBelow(ctx, at)
 	if err != nil {
 		return nil, err
 	}
 	var path []Stretch
 	newest := int64(-1)
-	for from, more := v.State.Floor, true; more; {
-		page, err := v.Entries(ctx, store.EntryRange{From: machine.StartName(from), To: machine.StartName(v.Next), Limit: startsPerRead})
+	for entry, err := range v.EachEntry(ctx, machine.StartName(v.State.Floor), machine.StartName(v.Next)) {
 		if err != nil {
 			return nil, err
 		}
-		more = len(page) == startsPerRead
-		for _, entry := range page {
-			if n := len(path); n > 0 {
-				path[n-1].To = entry.Seq
-			}
-			if entry.Seq >= before {
-				more = false
-				break
-			}
-			var start machine.StartEntry
-			if err := json.Unmarshal(entry.Value, &start); err != nil {
-				return nil, fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, entry.Name, err)
-			}
-			for start.Replaces != nil && len(path) > 0 && path[len(path)-1].From >= *start.Replaces {
-				path = path[:len(path)-1]
-			}
-			path, newest, from = append(path, Stretch{entry.Seq, v.Next}), entry.Seq, entry.Seq+1
+		if n := len(path); n > 0 {
+			path[n-1].To = entry.Seq
 		}
+		if entry.Seq >= before {
+			break
+		}
+		var start machine.StartEntry
+		if err := machine.DecodeEntry(entry.Name, entry.Value, &start); err != nil {
+			return nil, err
+		}
+		for start.Replaces != nil && len(path) > 0 && path[len(path)-1].From >= *start.Replaces {
+			path = path[:len(path)-1]
+		}
+		path, newest = append(path, Stretch{entry.Seq, v.Next}), entry.Seq
 	}
 	switch r := v.State.Run; {
 	case len(path) == 0:
@@ -73,8 +64,8 @@ func (v View) startsBelow(ctx context.Context, at protocol.ForkPoint) (int64, er
 	}
 	value, err := v.Entry(ctx, machine.RunName(at.RunID))
 	var run machine.RunEntry
-	if value != nil && json.Unmarshal(value, &run) != nil {
-		err = fmt.Errorf("%w: entry %s", store.ErrDamaged, machine.RunName(at.RunID))
+	if value != nil {
+		err = machine.DecodeEntry(machine.RunName(at.RunID), value, &run)
 	}
 	switch {
 	case err != nil:

@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// ReadBytes bounds one read of stored blocks.
+	// ReadBytes bounds one read of stored blocks or entries.
 	ReadBytes = 64 << 10
 	// StoreTimeout turns a shared store's silence into "unavailable".
 	StoreTimeout = 5 * time.Second
@@ -38,7 +38,7 @@ type View struct {
 	// Time is that of the last event. With Verify, each read of blocks checks that the store still has that event.
 	Time   int64
 	Verify bool
-	// tail is what Recent has of the log. Without it, all comes from the store.
+	// Tail is what Recent has of the log. Without it, all comes from the store.
 	Recent *eventlog.Recent
 	Tail   eventlog.Tail
 	// Retry makes each read wait for a store that is away, for as long as the context lasts.
@@ -93,21 +93,6 @@ func (v View) record(ctx context.Context) (store.Record, error) {
 	return records[0], nil
 }
 
-// Entries reads a range of the view's entries.
-func (v View) Entries(ctx context.Context, r store.EntryRange) ([]store.Entry, error) {
-	r.Log = v.Log
-	return ask(ctx, v, func(ctx context.Context) ([]store.Entry, error) { return v.Reader.Entries(ctx, r) })
-}
-
-// Entry gives the value of one entry, or nil if there is none.
-func (v View) Entry(ctx context.Context, name string) ([]byte, error) {
-	entries, err := v.Entries(ctx, store.EntryRange{From: name, To: name + " ", Limit: 1})
-	if len(entries) == 0 {
-		return nil, err
-	}
-	return entries[0].Value, err
-}
-
 // ReadRecent is like Read, but gives nil if the first of those events is not in memory, or has more than most bytes.
 func (v View) ReadRecent(buf []byte, from, to int64, most int) []byte {
 	if v.Recent == nil {
@@ -132,7 +117,7 @@ func (v View) Read(ctx context.Context, buf []byte, from, to int64) ([]byte, err
 	return events, err
 }
 
-// readBack is like read, but gives the newest of those events, and the seq of the first that it gives.
+// readBack is like Read, but gives the newest of those events, and the seq of the first that it gives.
 func (v View) readBack(ctx context.Context, from, to int64) (int64, []byte, error) {
 	blocks, err := v.Blocks(ctx, store.Span{From: from, To: to - 1, MaxBytes: ReadBytes, Reverse: true})
 	if err != nil {
@@ -189,7 +174,7 @@ func (v View) TitleAt(ctx context.Context, seq int64) (string, error) {
 	return machine.TitleOfMessage(event.Data.Text, event.Data.Files), err
 }
 
-// explainHole tells why the store has no event at seq: errGone, or damage.
+// explainHole tells why the store has no event at seq: ErrGone, or damage.
 func (v View) explainHole(ctx context.Context, seq int64) error {
 	record, err := v.record(ctx)
 	if err != nil {

@@ -3,7 +3,6 @@ package machine
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strconv"
 
@@ -157,8 +156,8 @@ func (d *Decision) get(name string, v any) bool {
 	if value == nil {
 		return false
 	}
-	if err := json.Unmarshal(value, v); err != nil {
-		d.Damage = fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, name, err)
+	if err := DecodeEntry(name, value, v); err != nil {
+		d.Damage = err
 	}
 	return true
 }

@@ -5,9 +5,18 @@ import (
 	"fmt"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
 // The entries of a log. Their names and their JSON are part of the stored format.
+
+// DecodeEntry decodes an entry's value into v. Its error wraps [store.ErrDamaged].
+func DecodeEntry(name string, value []byte, v any) error {
+	if err := json.Unmarshal(value, v); err != nil {
+		return fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, name, err)
+	}
+	return nil
+}
 
 // RunEntry makes a prompt idempotent for as long as its run is kept.
 type RunEntry struct {

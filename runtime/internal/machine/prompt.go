@@ -4,13 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"crypto/sha256"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
-	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/holdfast-gateway/holdfast/runtime/types"
 )
 
@@ -273,8 +270,8 @@ func Repeated(c protocol.PromptCommand, entry func(name string) ([]byte, error))
 		return nil, err
 	}
 	var known RunEntry
-	if err := json.Unmarshal(value, &known); err != nil {
-		return nil, fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, RunName(c.RunID), err)
+	if err := DecodeEntry(RunName(c.RunID), value, &known); err != nil {
+		return nil, err
 	}
 	return new(known.repeated(c.RunID, digestOf(c))), nil
 }

@@ -1,9 +1,6 @@
 package machine
 
 import (
-	"encoding/json"
-	"fmt"
-
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
@@ -59,8 +56,8 @@ func (l *laterRuns) read(entries func(store.EntryRange) ([]store.Entry, error), 
 		page, err := entries(store.EntryRange{From: StartName(l.newest + 1), To: StartName(l.progress.Next), Limit: startsPerRead})
 		for _, entry := range page {
 			var start StartEntry
-			if err := json.Unmarshal(entry.Value, &start); err != nil {
-				return fmt.Errorf("%w: entry %s: %w", store.ErrDamaged, entry.Name, err)
+			if err := DecodeEntry(entry.Name, entry.Value, &start); err != nil {
+				return err
 			}
 			l.newest = entry.Seq
 			l.dropped = l.dropped || start.Replaces != nil && *start.Replaces <= seq

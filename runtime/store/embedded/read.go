@@ -145,10 +145,12 @@ func (v *view) Entries(_ context.Context, r store.EntryRange) (entries []store.E
 	if r.Limit <= 0 {
 		return nil, nil
 	}
+	size := 0
 	err = v.walk(entryKey(nil, r.Log, r.From), entryKey(nil, r.Log, r.To), r.Reverse, func(key, stored []byte) (bool, error) {
 		seq, value, err := decodeEntry(stored)
 		entries = append(entries, store.Entry{Name: string(key[logKeyBytes+1:]), Seq: seq, Value: bytes.Clone(value)})
-		return len(entries) < r.Limit, err
+		size += len(value)
+		return len(entries) < r.Limit && (r.MaxBytes == 0 || size < r.MaxBytes), err
 	})
 	return entries, err
 }

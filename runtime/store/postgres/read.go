@@ -156,14 +156,19 @@ func (r reader) Entries(ctx context.Context, q store.EntryRange) (entries []stor
 	if q.Reverse {
 		order = "DESC"
 	}
+	sql := `SELECT name, seq, value FROM holdfast.entries WHERE log = $1 AND name >= $2 AND name < $3 ORDER BY name ` + order + ` LIMIT $4`
+	args := []any{[16]byte(q.Log), []byte(q.From), []byte(q.To), max(q.Limit, 0)}
+	if q.MaxBytes > 0 { // The length of a large value is known without reading it.
+		sql = `SELECT name, seq, value FROM (SELECT *, sum(length(value)) OVER (ORDER BY name ` + order + `) AS total FROM (` + sql + `) page) summed
+			WHERE total - length(value) < $5 ORDER BY name ` + order
+		args = append(args, q.MaxBytes)
+	}
 	var name []byte
 	var e store.Entry
-	err = r.each(ctx, "read entries",
-		`SELECT name, seq, value FROM holdfast.entries WHERE log = $1 AND name >= $2 AND name < $3 ORDER BY name `+order+` LIMIT $4`,
-		[]any{[16]byte(q.Log), []byte(q.From), []byte(q.To), max(q.Limit, 0)}, []any{&name, &e.Seq, &e.Value}, func() {
-			e.Name = string(name)
-			entries = append(entries, e)
-		})
+	err = r.each(ctx, "read entries", sql, args, []any{&name, &e.Seq, &e.Value}, func() {
+		e.Name = string(name)
+		entries = append(entries, e)
+	})
 	return entries, err
 }
 

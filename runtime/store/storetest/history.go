@@ -140,6 +140,7 @@ func (h *history) compare() {
 	h.same(fmt.Sprintf("Blocks(%+v)", spans), lists, want)
 
 	r := store.EntryRange{Log: h.log(), From: oneOf(h, "", h.name()), To: oneOf(h, "\x7f", h.name()), Limit: limit, Reverse: reverse}
+	r.MaxBytes = oneOf(h, 0, 1, 25)
 	entries, err := h.db.Entries(ctx, r)
 	h.ok(err)
 	h.same(fmt.Sprintf("Entries(%+v)", r), entries, m.entryRange(r))

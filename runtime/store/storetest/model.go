@@ -70,7 +70,14 @@ func (m *model) span(s store.Span) []store.Block {
 }
 
 func (m *model) entryRange(r store.EntryRange) []store.Entry {
-	return pick(m.entries[r.Log], r.Reverse, r.Limit, func(e store.Entry) bool { return r.From <= e.Name && e.Name < r.To })
+	entries := pick(m.entries[r.Log], r.Reverse, r.Limit, func(e store.Entry) bool { return r.From <= e.Name && e.Name < r.To })
+	size := 0
+	for i, e := range entries {
+		if size += len(e.Value); r.MaxBytes > 0 && size >= r.MaxBytes {
+			return entries[:i+1]
+		}
+	}
+	return entries
 }
 
 func compareKeys(a, b store.Key) int {
