@@ -213,6 +213,44 @@ func TestAFileLastsWhileAKeptEventNamesItAlsoAfterAnImport(t *testing.T) {
 	})
 }
 
+func TestRetentionKeepsASessionWhoseUploadWaitsForItsPrompt(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		store := emptyStore(t)
+		s := startStory(t, store, time.Minute)
+		s.tell("r1", "say 1")
+		last := s.tell("r2", "say 1")
+		time.Sleep(55 * time.Second)
+		for _, id := range []string{"a", "new", "unused"} {
+			upload(s.named(id).Session, "f", noise(9))
+		}
+		time.Sleep(70 * time.Second)
+		require.Equal(t, noise(9), download(s.Session, "f"))
+		require.Equal(t, last, s.blocks()[0].First, "it keeps only its last run")
+		s.attach("r3", "f")
+		s.named("new").attach("r1", "f")
+		s.Runtime.Close()
+		time.Sleep(24 * time.Hour)
+		startStory(t, store, time.Minute)
+		time.Sleep(10 * time.Second)
+		require.Empty(t, sessionIDs(t, store))
+	})
+}
+
+func TestASessionThatIsOnlyHalfAnUploadIsNotExported(t *testing.T) {
+	t.Parallel()
+	s := startStory(t, emptyStore(t), 0)
+	upload(s.named("whole").Session, "f", noise(9))
+	body, feed := io.Pipe()
+	ended := make(chan protocol.Code)
+	go func() { ended <- putFile(s.Session, "f", -1, body) }()
+	_, _ = feed.Write(noise(1))
+	moved := emptyStore(t)
+	importAll(t, moved, exportAll(t, s.store))
+	require.NoError(t, feed.Close())
+	require.Empty(t, <-ended)
+	require.Equal(t, []string{"whole"}, sessionIDs(t, moved), "nothing would list the other, or remove it")
+}
+
 func TestAnExportWhoseFileIsNotWholeIsRefused(t *testing.T) {
 	t.Parallel()
 	s := startStory(t, emptyStore(t), 0)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -114,6 +115,9 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 	}
 	end := interruption(l)
 	s, err := logread.NewSnapshot(e.reader, l)
+	if err == nil && onlyHalfUploads(s) {
+		return nil
+	}
 	if err == nil && (!l.Record.Exists() || s.State.Status() != "idle") {
 		// All does not say whether a record is damaged, or is behind a last block that is.
 		_, err = e.reader.Records(ctx, []store.Key{l.Key})
@@ -155,6 +159,12 @@ func (e *exporter) session(ctx context.Context, l store.Listed) error {
 	e.Events += end.Record.Next - head.Floor
 	e.Interrupted += int64(len(end.Ended))
 	return nil
+}
+
+// onlyHalfUploads reports whether a session was made for uploads of which none is whole. An export
+// has nothing of those, and without them nothing would ever list its copy, or remove it.
+func onlyHalfUploads(s logread.Snapshot) bool {
+	return s.State.Unlisted && s.Next == 0 && !slices.ContainsFunc(s.State.Uploads, func(u machine.Upload) bool { return u.FileID != "" })
 }
 
 // events writes the stored events, and then the endings.

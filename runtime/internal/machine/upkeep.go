@@ -97,13 +97,16 @@ func (t *Trim) apply(d *Decision) protocol.Answer {
 	return ack()
 }
 
-// Expire erases a session that has been idle for longer than the retention.
+// Unused reports whether a session has no unfinished run, and no upload that a prompt may yet name.
+func (st *State) Unused() bool { return st.Status() == "idle" && len(st.Uploads) == 0 }
+
+// Expire erases a session that is unused, and whose last event is older than the retention.
 type Expire struct{}
 
 func (Expire) traits() Traits { return Traits{Alone: true} }
 
 func (Expire) apply(d *Decision) protocol.Answer {
-	if !d.Record.Exists() || d.State.Status() != "idle" || d.Record.Time > d.Now-d.RetentionMillis {
+	if !d.Record.Exists() || !d.State.Unused() || d.Record.Time > d.Now-d.RetentionMillis {
 		return protocol.Refusal(errOvertaken)
 	}
 	return Erase{}.apply(d)

@@ -17,7 +17,7 @@ const trimRuns = 1000
 // retain removes what has expired of a session: all of it, or the runs at its front.
 func (h *Housekeeper) retain(ctx context.Context, s logread.Snapshot) {
 	cutoff := time.Now().Add(-h.opts.Retention).UnixMilli()
-	if s.State.Status() == "idle" && s.Record.Time <= cutoff {
+	if s.State.Unused() && s.Record.Time <= cutoff {
 		h.add(ctx, s.Key, machine.Expire{}, int(min(s.Next-s.State.Floor, choreBytes)))
 		return
 	}
