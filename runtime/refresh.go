@@ -38,8 +38,10 @@ func (rt *Runtime) load(ctx context.Context, key Key, force bool) loadResult {
 
 // withView calls read with a view as load gives it, and again with a newer one if events went while it read.
 func (rt *Runtime) withView(ctx context.Context, key Key, read func(view logread.View, epoch int) error) *protocol.Error {
-	for force := false; ; force = true {
-		loaded := rt.load(ctx, key, force)
+	// A cut, a delete and a failover may all fall into one read. But one that outlasts the time between cuts never ends.
+	const maxTries = 5
+	for try := range maxTries {
+		loaded := rt.load(ctx, key, try > 0)
 		err := loaded.err
 		if err == nil {
 			err = read(loaded.view, loaded.epoch)
@@ -50,6 +52,7 @@ func (rt *Runtime) withView(ctx context.Context, key Key, read func(view logread
 			return rt.refusal(key, err)
 		}
 	}
+	return protocol.Errorf(protocol.Unavailable, "events of session %s were removed each time that it was read; try again", key.ID)
 }
 
 type loadResult struct {

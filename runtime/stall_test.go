@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
@@ -138,4 +139,35 @@ func TestWhileOneReadHangsAllElseGoesOnAndItsLateAnswerTakesNothingBack(t *testi
 			require.Empty(t, All(s.Until(Ended("r1")), protocol.RunRecovered))
 		})
 	}
+}
+
+// elusive is a store in which each session seems to be gone whenever its events are read.
+type elusive struct {
+	runtime.Store
+	hidden *atomic.Bool
+}
+
+func (e elusive) Blocks(_ context.Context, spans []runtime.Span) ([][]runtime.Block, error) {
+	e.hidden.Store(true)
+	return make([][]runtime.Block, len(spans)), nil
+}
+
+func (e elusive) Records(ctx context.Context, keys []runtime.Key) ([]runtime.Record, error) {
+	if hidden := e.hidden.Swap(false); hidden {
+		return make([]runtime.Record, len(keys)), nil
+	}
+	return e.Store.Records(ctx, keys)
+}
+
+func TestAReadWhoseEventsGoEachTimeIsRefusedAndNotTriedForEver(t *testing.T) {
+	t.Parallel()
+	store := emptyStore(t)
+	s := startStory(t, store, 0)
+	s.tell("r1", "say 1")
+	s.Runtime.Close()
+	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+	defer cancel()
+	answer := startStory(t, elusive{store, new(atomic.Bool)}, 0).Runtime.History(ctx, s.Key, protocol.HistoryQuery{})
+	require.NoError(t, ctx.Err())
+	require.Equal(t, protocol.Unavailable, answer.Code)
 }
