@@ -93,7 +93,6 @@ type (
 const (
 	Format        = store.Format
 	Due           = store.Due
-	Loose         = store.NeedsCompaction
 	Oldest        = store.Oldest
 	Never         = store.Never
 	WriteNothing  = store.WriteNothing

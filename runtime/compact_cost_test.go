@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	"github.com/stretchr/testify/require"
 )
@@ -18,26 +20,25 @@ import (
 // synced, so that its wait hides nothing. Run it with -benchtime 1x.
 func BenchmarkCommandsDuringCompaction(b *testing.B) {
 	const events = 300_000
-	store, err := embedded.Open(b.TempDir(), embedded.Options{FS: unsynced{vfs.Default}})
+	db, err := embedded.Open(b.TempDir(), embedded.Options{FS: unsynced{vfs.Default}})
 	require.NoError(b, err)
-	b.Cleanup(func() { _ = store.Close() })
-	rt := runtimetest.Start(b, runtime.Config{Store: store, Agent: runtime.AgentFunc(narrate)})
+	b.Cleanup(func() { _ = db.Close() })
+	rt := runtimetest.Start(b, runtime.Config{Store: db, Agent: runtime.AgentFunc(narrate)})
 	long, live := runtimetest.Open(b, rt, "long"), runtimetest.Open(b, rt, "live")
 	live.Prompt("r", "hang")
 	long.Prompt("r", fmt.Sprint("say ", events))
 	long.Until(runtimetest.Ended("r"))
 	loose := func() int64 {
-		records, err := store.Records(b.Context(), []runtime.Key{long.Key})
+		records, err := db.Records(b.Context(), []runtime.Key{long.Key})
 		require.NoError(b, err)
-		return records[0].Times[runtime.Loose]
+		return records[0].Times[store.NeedsCompaction]
 	}
 	measure := func(name string, while func() bool) time.Duration {
 		var took []time.Duration
 		start := time.Now()
 		for ; while(); time.Sleep(time.Millisecond) {
 			began := time.Now()
-			_, refused := rt.Rename(b.Context(), live.Key, began.String())
-			require.Nil(b, refused)
+			require.Nil(b, rt.Edit(b.Context(), live.Key, protocol.SessionEdit{Title: new(began.String())}, false))
 			took = append(took, time.Since(began))
 		}
 		require.NotEmpty(b, took)

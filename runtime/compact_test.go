@@ -18,6 +18,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	"github.com/holdfast-gateway/holdfast/runtime/store/postgres/pgtest"
 	"github.com/stretchr/testify/require"
@@ -39,7 +40,7 @@ func TestAfterCompactionAnyOldCursorGetsTheSameBytes(t *testing.T) {
 		time.Sleep(packedAfter)
 		blocks := s.blocks()
 		require.Less(t, len(blocks), 12)
-		require.Zero(t, s.record().Times[runtime.Loose])
+		require.Zero(t, s.record().Times[store.NeedsCompaction])
 		require.Equal(t, log, midway.finish().events)
 		for _, b := range blocks {
 			for _, after := range []int64{b.First, (b.First + b.Last) / 2, b.Last} {

@@ -263,6 +263,32 @@ func TestAForkCountsTowardItsSpacesFilesWhileItCopiesThem(t *testing.T) {
 	upload(s.Session, "rest", noise(50))
 }
 
+func TestAForkCountsOnOtherInstancesWhileItCopiesItsFiles(t *testing.T) {
+	t.Parallel()
+	url, hear := pgtest.URL(t), new(atomic.Pointer[func(string) bool])
+	instance := func(db runtime.Store) story {
+		rt := runtimetest.Start(t, runtime.Config{Store: db, Agent: runtime.AgentFunc(narrate), MaxSpaceFileBytes: 250})
+		return story{Session: runtimetest.Open(t, rt, "a"), t: t, store: db}
+	}
+	db := storeOn(t, url)
+	here, there := instance(asShared(overhearing{db, hear}, db)), instance(storeOn(t, url))
+	upload(here.Session, "f", noise(100))
+	here.attach("r1", "f")
+	var second *protocol.Error
+	var uploaded protocol.Code
+	hear.Store(new(func(name string) bool {
+		if strings.HasPrefix(name, store.BulkPrefix) {
+			_, second = forkOf(there.Session, "c", protocol.ForkPoint{})
+			uploaded = putFile(there.named("d").Session, "g", 100, bytes.NewReader(noise(100)))
+		}
+		return true
+	}))
+	forkInTime(here, "b")
+	require.NotNil(t, second)
+	require.Equal(t, []protocol.Code{protocol.TooLarge, protocol.TooLarge}, []protocol.Code{second.Code, uploaded})
+	upload(there.Session, "rest", noise(50))
+}
+
 func TestAnUploadToASessionThatIsBeingForkedWaitsForTheFork(t *testing.T) {
 	s, listen := withAFile(t)
 	counted, uploaded := make(chan struct{}), make(chan protocol.Code, 1)
@@ -302,8 +328,7 @@ func TestAForkIsNotNamedAfterAPromptThatItLacks(t *testing.T) {
 	}
 	require.Equal(t, "say 1 secret", titleOfFork("b", "r1"))
 	require.Equal(t, "say 2", titleOfFork("c", "r2"), "retention would never take the other")
-	_, err := s.Runtime.Rename(t.Context(), s.Key, "mine")
-	require.Nil(t, err)
+	require.Nil(t, s.Runtime.Edit(t.Context(), s.Key, protocol.SessionEdit{Title: new("mine")}, false))
 	require.Equal(t, "mine", titleOfFork("d", "r2"))
 }
 

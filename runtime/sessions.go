@@ -64,14 +64,6 @@ func (rt *Runtime) Edit(ctx context.Context, key Key, edit protocol.SessionEdit,
 	return rt.do(ctx, key, machine.Edit{SessionEdit: edit, Create: create}).Error
 }
 
-// Rename sets a session's title, and gives its row.
-func (rt *Runtime) Rename(ctx context.Context, key Key, title string) (protocol.Session, *protocol.Error) {
-	if err := rt.Edit(ctx, key, protocol.SessionEdit{Title: &title}, false); err != nil {
-		return protocol.Session{}, err
-	}
-	return rt.Session(ctx, key)
-}
-
 // Delete cancels a session's runs, and erases its events and its private data.
 // Its readers get a reset. Deleting a session that does not exist is no error.
 func (rt *Runtime) Delete(ctx context.Context, key Key) *protocol.Error {
@@ -120,8 +112,8 @@ func (rt *Runtime) Fork(ctx context.Context, from Key, newID string, at protocol
 		Origin: machine.Origin{SessionID: from.ID, ForkPoint: at},
 		Copy: func() error {
 			refused := rt.withView(ctx, from, func(view logread.View, _ int) error {
-				room := rt.files.ForCopy(from.Space)
-				defer room.Release()
+				room := rt.files.ForCopy(from)
+				defer room.Release(ctx)
 				return archive.Fork(ctx, besideCommitter{rt.cfg.Store, rt}, view, newID, at, room.Take)
 			})
 			if refused != nil {

@@ -45,13 +45,11 @@ type Writer struct {
 	mu sync.Mutex
 	// turns has a channel for each space whose total is being counted, which is closed afterwards.
 	turns map[string]chan struct{}
-	// copying has the bytes that each space's copies hold.
-	copying map[string]int64
 }
 
 // NewWriter makes the one writer of a runtime.
 func NewWriter(opts Options) *Writer {
-	return &Writer{Options: opts, committing: make(chan struct{}, piecesPerCommit), turns: map[string]chan struct{}{}, copying: map[string]int64{}}
+	return &Writer{Options: opts, committing: make(chan struct{}, piecesPerCommit), turns: map[string]chan struct{}{}}
 }
 
 // Put stores body under file.FileID, and describes what is then stored there. file.Bytes is the size
@@ -77,10 +75,9 @@ func (w *Writer) Put(ctx context.Context, key store.Key, file protocol.File, bod
 		}
 		return known.File, asError(known.Repeats(digest))
 	}
-	u := &upload{Writer: w, session: key, FileEntry: machine.FileEntry{File: file, Upload: strings.ToLower(rand.Text()[:16])}}
-	if err = u.store(ctx, body); err != nil && u.begun {
-		// If this fails too, housekeeping will.
-		w.Do(context.WithoutCancel(ctx), key, machine.DropUploads{Key: u.Upload})
+	u := w.newUpload(key, file)
+	if err = u.store(ctx, body); err != nil {
+		u.abandon(ctx)
 	}
 	return u.File, err
 }
@@ -155,6 +152,17 @@ type upload struct {
 	begun bool
 }
 
+func (w *Writer) newUpload(session store.Key, file protocol.File) *upload {
+	return &upload{Writer: w, session: session, FileEntry: machine.FileEntry{File: file, Upload: strings.ToLower(rand.Text()[:16])}}
+}
+
+// abandon removes what the session holds of the upload. If that fails, housekeeping will.
+func (u *upload) abandon(ctx context.Context) {
+	if u.begun {
+		u.Do(context.WithoutCancel(ctx), u.session, machine.DropUploads{Key: u.Upload})
+	}
+}
+
 func (u *upload) do(ctx context.Context, a machine.Action) error {
 	u.begun = true
 	return asError(u.Do(ctx, u.session, a).Error)
@@ -162,9 +170,7 @@ func (u *upload) do(ctx context.Context, a machine.Action) error {
 
 func (u *upload) store(ctx context.Context, body io.Reader) error {
 	announced := max(u.Bytes, 0)
-	room, err := u.withRoom(ctx, u.session.Space, announced, func() error {
-		return u.do(ctx, machine.BeginUpload{Key: u.Upload, Bytes: announced})
-	})
+	room, err := u.beginInTurn(ctx, announced)
 	if err != nil {
 		return err
 	}
