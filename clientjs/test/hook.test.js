@@ -6,14 +6,14 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
 import WebSocket from 'ws'
 import { startWithHook } from './support/backend.js'
 
-/** The function that lets each session's prompt "slow" pass the hook. */
+/** The function that lets each session's run "slow" pass the hook. */
 const held = new Map()
 const asked = []
 let server
 beforeAll(async () => {
-  server = await startWithHook(async ({ sessionId, text }) => {
+  server = await startWithHook(async ({ sessionId, runId, text }) => {
     asked.push(sessionId)
-    if (text === 'slow') await new Promise((resolve) => held.set(sessionId, resolve))
+    if (runId === 'slow') await new Promise((resolve) => held.set(sessionId, resolve))
     return text === 'one too many' ? { refuse: { code: 'quota', message: 'Used up.' } } : {}
   })
 })
@@ -46,7 +46,7 @@ test.for(links)('a prompt at the hook holds back its own cancel, and no other (%
   const session = connect(link).session(name)
   session.subscribe(() => {})
   await session.prompt('/approve', { runId: 'active' })
-  const slow = session.prompt('slow', { runId: 'slow' })
+  const slow = session.prompt('/approve', { runId: 'slow' })
   await expect.poll(() => held.has(name), { timeout: 20_000 }).toBe(true)
   const cancels = [session.cancel('slow'), session.cancel('active')]
   await expect.poll(() => session.getSnapshot().run?.status, { timeout: 20_000 }).toBe('cancelled')

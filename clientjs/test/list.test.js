@@ -60,8 +60,10 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     await api.update('a', { metadata: { archived: 'yes' } })
     await server.call('b/cancel', {}, t.token)
     await Promise.all([shows(waiting, []), shows(unarchived, ['b'])])
-    await expect.poll(() => all.getSnapshot().sessions, patience).toEqual((await api.list()).sessions)
-    expect(all.getSnapshot().sessions[0].lastRun).toEqual({ runId: 'r', outcome: 'cancelled' })
+    await expect
+      .poll(() => all.getSnapshot().sessions[0].lastRun)
+      .toEqual({ runId: 'r', outcome: 'cancelled' })
+    await expect.poll(() => all.getSnapshot().sessions).toEqual((await api.list()).sessions)
     await api.delete('b')
     await Promise.all([shows(all, ['a']), shows(unarchived, [])])
     expect(events).toEqual([])

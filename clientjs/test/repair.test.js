@@ -30,7 +30,12 @@ async function startMangler() {
     const far = new WebSocket(`ws://127.0.0.1:${server.port}/ws`)
     let held
     near.on('message', (data) => far.send(`${data}`))
-    near.on('close', () => far.close())
+    // Only a pong tells of a lost last frame. A client that pinged this often would give up on a slow machine.
+    const pings = setInterval(() => far.readyState === far.OPEN && far.send('{"type":"ping"}'), 700)
+    near.on('close', () => {
+      clearInterval(pings)
+      far.close()
+    })
     far.on('message', (data) => {
       const text = `${data}`
       if (JSON.parse(text).type !== 'events') return near.send(text)
@@ -68,7 +73,7 @@ test.each([
   async (_, link, count) => {
     const { tally, Mangled } = await startMangler()
     const id = `mangled${count}`
-    const options = { link, WebSocket: Mangled, heartbeatMs: 700 }
+    const options = { link, WebSocket: Mangled, heartbeatMs: 60_000 }
     const readers = [open(id, options)]
     const { runId } = await readers[0].session.prompt('/stream 1200 300')
     while (readers.length < count) {

@@ -18,7 +18,7 @@ const links = {
   'a following tab': tabsLink(),
   'tabs over SSE': tabsLink(sseLink),
 }
-const flags = ['--heartbeat', '1s', '--max-prompt-bytes', '20000', '--max-context-bytes', '1000']
+const flags = ['--max-prompt-bytes', '20000', '--max-context-bytes', '1000']
 flags.push('--max-frame-bytes', '200000')
 let shared
 let users = 0
@@ -29,10 +29,11 @@ beforeAll(async () => {
 afterAll(() => shared.stop())
 
 describe.concurrent.each(Object.keys(links))('over %s', (name) => {
-  /** Gives a test its own user, network and session. */
-  const it = (title, body, { ownServer } = {}) =>
+  /** Gives a test its own user, network and session. An `impatient` link drops on a slow machine, so few use one. */
+  const it = (title, body, { impatient, ownServer = impatient } = {}) =>
     test(title, async ({ expect, onTestFinished }) => {
-      const server = ownServer ? await startServer({ args: flags, env: withLogin }) : shared
+      const args = impatient ? [...flags, '--heartbeat', '1s'] : flags
+      const server = ownServer ? await startServer({ args, env: withLogin }) : shared
       const net = await startProxy(server)
       const sub = `user ${users++}`
       const token = sign(sub)
@@ -48,7 +49,7 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
           token,
           link: links[name],
           WebSocket,
-          heartbeatMs: 2000,
+          heartbeatMs: impatient ? 2000 : undefined,
           ...options,
         })
         clients.push(client)
@@ -98,31 +99,37 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     expect(viewOf(done)).toEqual(viewOf(fold(await log())))
   })
 
-  it('cuts in a fast stream lose and repeat nothing', async ({ expect, open, net }) => {
+  it('cuts in a fast stream lose and repeat nothing', async ({ expect, open, net, matchesLog }) => {
     const { session, until } = open()
-    const { runId } = await session.prompt('/stream 1500 500')
-    for (const tokens of [100, 500]) {
-      await until((now) => now.connection === 'open' && tokensOf(now.nodes[1]?.text ?? '').length > tokens)
+    const { runId } = await session.prompt('/stream 100000 500')
+    // Only new events prove that there is a connection to cut: over SSE, a link is open before its streams are.
+    const flows = ({ lastSeq }) => until((now) => now.connection === 'open' && now.lastSeq > lastSeq + 30)
+    for (const _ of upTo(2)) {
+      await flows(session.getSnapshot())
       net.cut()
       await until((now) => now.connection !== 'open')
     }
-    expect(tokensOf((await until(ended(runId))).nodes[1].text)).toEqual(upTo(1500))
+    await flows(session.getSnapshot())
+    await session.cancel()
+    const done = await until(ended(runId))
+    const tokens = tokensOf(done.nodes[1].text)
+    expect(tokens).toEqual(upTo(tokens.length))
+    await matchesLog(done)
   })
 
-  it('a silent link is noticed, and a prompt whose ack it swallowed runs once', async ({
-    expect,
-    open,
-    net,
-    log,
-  }) => {
-    const { session, until } = open()
-    await session.ready()
-    await session.cancel('warms-up-a-connection')
-    net.deafen()
-    const { runId } = await session.prompt('/stream 3 0')
-    await until(ended(runId))
-    expect((await log()).filter((event) => event.type === 'run.started')).toHaveLength(1)
-  })
+  it(
+    'a silent link is noticed, and a prompt whose ack it swallowed runs once',
+    async ({ expect, open, net, log }) => {
+      const { session, until } = open()
+      await session.ready()
+      await session.cancel('warms-up-a-connection')
+      net.deafen()
+      const { runId } = await session.prompt('/stream 3 0')
+      await until(ended(runId))
+      expect((await log()).filter((event) => event.type === 'run.started')).toHaveLength(1)
+    },
+    { impatient: true },
+  )
 
   it('prompts sent offline survive a reload, in order, but for one that was withdrawn', async (t) => {
     const { expect } = t
@@ -257,7 +264,7 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
       token: ({ refresh }) => (refresh ? t.token : 'stale'),
     })
     const { epoch } = await until(ended((await session.prompt('/stream 2 0')).runId))
-    await t.server.call('other/prompt', { text: '/stream 1 0' }, t.token)
+    await createSessions({ url: t.server.url, token: t.token }).create('other')
     await sessions.rename('s', 'A title')
     expect(fetch).toHaveBeenCalledTimes(2)
     const page = await sessions.list({ limit: 1 })
@@ -270,14 +277,18 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     await t.matchesLog(await until(ended((await session.prompt('/stream 1 0')).runId)))
   })
 
-  it('a token that expires mid-run is replaced', async ({ expect, open, sub }) => {
-    const tokens = []
-    const token = () => tokens[tokens.push(sign(sub, { seconds: 2 })) - 1]
-    const { session, until } = open({ token })
-    const done = await until(ended((await session.prompt('/stream 90 20')).runId))
-    expect(tokensOf(done.nodes[1].text)).toEqual(upTo(90))
-    if (name !== 'a following tab') expect(new Set(tokens).size).toBeGreaterThan(1)
-  })
+  it(
+    'a token that expires mid-run is replaced',
+    async ({ expect, open, sub }) => {
+      const tokens = []
+      const token = () => tokens[tokens.push(sign(sub, { seconds: 2 })) - 1]
+      const { session, until } = open({ token })
+      const done = await until(ended((await session.prompt('/stream 90 20')).runId))
+      expect(tokensOf(done.nodes[1].text)).toEqual(upTo(90))
+      if (name !== 'a following tab') expect(new Set(tokens).size).toBeGreaterThan(1)
+    },
+    { impatient: true },
+  )
 
   it('a refused or missing token, and a bad URL, show as errors', async ({ expect, open, sub }) => {
     const cases = [

@@ -128,7 +128,7 @@ test('useChat runs a declared tool, and leaves a manual one to the user', async 
     onToolCall: claimedOnToolCall(client.session('chat'), onToolCall, { manualTools: ['confirm'] }),
   })
   await chat.sendMessage({ text: '/browser' })
-  await expect.poll(() => heard).toEqual(['locate'])
+  await expect.poll(() => [heard, chat.lastMessage.parts.at(-1).type]).toEqual([['locate'], 'tool-confirm'])
   await chat.addToolOutput({
     tool: 'confirm',
     toolCallId: chat.lastMessage.parts.at(-1).toolCallId,

@@ -67,7 +67,7 @@ describe.concurrent('the console', () => {
     await expect.poll(() => lastTokens(page)).toEqual(upTo(40))
     expect(await page.locator('.bubble').allTextContents()).toEqual([markup, '/stream 40 10'])
     expect(await replies(page)).toHaveLength(2)
-    expect(await page.locator('#title').textContent()).toBe(markup)
+    await expect.poll(() => page.locator('#title').textContent()).toBe(markup)
     expect(await page.locator('body script, img[src=x]').count()).toBe(0)
   })
 
@@ -280,6 +280,7 @@ describe.concurrent('the console', () => {
       const page = await open()
       const prompts = () => expect.poll(() => page.locator('.bubble').allTextContents())
       for (const text of ['/stream 1 0', '/approve', 'never mind']) await send(page, text)
+      await see(page, 'Waiting for approval')
       await see(page, 'Queued')
       await click(page, 'Withdraw')
       await prompts().toEqual(['/stream 1 0', '/approve'])

@@ -26,7 +26,7 @@ test('the console links to the web pages that an answer cites, and updates a nod
   onTestFinished(() => Promise.all([browser.close(), server.stop(), route.close()]))
   const page = await visit(browser, server.url)
   await send(page, 'hello')
-  await see(page, 'The answer')
+  await see(page, 'Completed')
   const texts = (selector) => page.locator(selector).allTextContents()
   expect(await texts('[data-kind="source"]')).toEqual(['Source<b>A page</b>', 'SourceNo page'])
   expect(await texts('[data-kind="source"] a[href="https://example.com/"]')).toHaveLength(1)
