@@ -1,5 +1,5 @@
-import { closedError, guard, HoldfastError } from './errors.js'
-import { claimsOf } from './ids.js'
+import { closedError, guard, type HoldfastError, userChanged } from './errors.js'
+import { claimedUser } from './ids.js'
 import { type LinkFactory, type LinkHost, type LinkState, userOf, type WebSocketClass } from './links/link.js'
 import { socketLink } from './links/socket.js'
 import type { SessionOptions } from './log.js'
@@ -35,10 +35,14 @@ export interface Client {
    * Runs go on, and stored commands stay stored for their user.
    */
   close(): void
-  /** What `createSessionList` builds on. It may change in any version. */
+  /** What `createSessionList` and `createFiles` build on. It may change in any version. */
   readonly internal: {
     options: GatewayOptions
     host: SessionHost
+    /** Who is logged in, if that is known. */
+    user(): string | undefined
+    /** Aborts when the client closes or the user changes, with that error. A new one then takes its place. */
+    login: AbortController
     tellLists?(news: 'changed' | 'clear'): void
   }
 }
@@ -63,11 +67,19 @@ export function createClient(options: ClientOptions): Client {
     internal.tellLists?.(news)
   }
 
+  /** Ends all that belongs to the present user. */
+  function endLogin(error: HoldfastError) {
+    const { login } = internal
+    internal.login = new AbortController()
+    outbox.abandon(error)
+    tellAll('clear')
+    login.abort(error)
+  }
+
   function setUser(next: string) {
     if (next === user) return
     if (user !== undefined) {
-      outbox.abandon(new HoldfastError('user_changed', 'another user logged in'))
-      tellAll('clear')
+      endLogin(userChanged())
       // The open connection is the last user's.
       if (state.connection === 'open') link.connect()
     }
@@ -80,8 +92,7 @@ export function createClient(options: ClientOptions): Client {
 
   /** Works out the user before the server can say, so that their stored commands show at once. */
   function identify(value?: string) {
-    const claims = claimsOf(value)
-    claimed = claims?.sub && JSON.stringify([claims.sub, options.space ?? claims.holdfast?.space])
+    claimed = claimedUser(value, options.space)
     if (claimed) return setUser(claimed)
     if (user !== undefined) return
     // After a `reconnect`, the option may name the last user.
@@ -107,8 +118,7 @@ export function createClient(options: ClientOptions): Client {
       }
       if (next.connection === 'closed') {
         // Whoever comes next must not see the last user's data while their own token is on its way.
-        outbox.abandon(next.error ?? closedError())
-        tellAll('clear')
+        endLogin(next.error ?? closedError())
         user = undefined
       }
       state = next
@@ -121,7 +131,7 @@ export function createClient(options: ClientOptions): Client {
   const outbox = createOutbox({
     send: link.send,
     isOpen: () => state.connection === 'open',
-    changed: (command, result) => handles.get(command.sessionId)?.deref()?.changed(command, result),
+    changed: (command, ack) => handles.get(command.sessionId)?.deref()?.changed(command, ack),
     storage,
     prefix: () => `holdfast ${host.base()} `,
   })
@@ -144,7 +154,12 @@ export function createClient(options: ClientOptions): Client {
     onEvent: onEvent && ((event) => guard(() => onEvent(event))),
   }
 
-  const internal: Client['internal'] = { options, host: sessionHost }
+  const internal: Client['internal'] = {
+    options,
+    host: sessionHost,
+    user: () => user,
+    login: new AbortController(),
+  }
 
   return {
     internal,

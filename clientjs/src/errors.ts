@@ -1,4 +1,5 @@
 import type { Command, ErrorFrame } from './protocol.js'
+import type { Snapshot } from './session.js'
 
 /**
  * A refusal by the server, or a failure to reach it. Beside the protocol's codes, `code` can be
@@ -34,6 +35,18 @@ export const tokenRequired = () => new HoldfastError('unauthorized', 'the server
 
 /** The error of whatever is asked of a closed client. */
 export const closedError = () => new HoldfastError('closed', 'the client is closed')
+
+/** The error of what was asked for a user who is no longer the one logged in. */
+export const userChanged = () => new HoldfastError('user_changed', 'another user logged in')
+
+/** The error of a command that was taken back before its answer. */
+export const withdrawnError = () => new HoldfastError('cancelled', 'withdrawn before it was answered')
+
+/** Why a view will never catch up, if that is so. The refusal of another page's command is no such cause. */
+export function fatalError({ connection, error }: Snapshot) {
+  if (connection === 'closed') return error ?? closedError()
+  return error && !error.retry && !error.command ? error : undefined
+}
 
 /** Browsers hide why a connection failed, so this names each usual cause. */
 export const unreachable = (url: string) =>

@@ -1,10 +1,12 @@
 import type { Client } from './client.js'
-import { closedError, HoldfastError, unreachable } from './errors.js'
-import { query, request, sessionPath } from './http.js'
-import { claimsOf, randomId } from './ids.js'
+import { closedError, guard, HoldfastError, unreachable, userChanged } from './errors.js'
+import { greet, query, request, sessionPath } from './http.js'
+import { claimedUser, randomId } from './ids.js'
 import { backoff } from './links/dialer.js'
+import { userOf } from './links/link.js'
 import { baseOf, tokenOf } from './options.js'
-import type { Acks, FileInfo, FileRef, Hello, PromptOptions } from './protocol.js'
+import { pause } from './pause.js'
+import type { Acks, FileInfo, FileRef, PromptOptions } from './protocol.js'
 
 /** A file to send: a `File` or a `Blob`, a `data:` or `https:` URL, or one that the session has already. */
 export type FileInput = Blob | FileRef
@@ -45,27 +47,48 @@ const stallMs = 60_000
 /** An upload that is cut this often, though the gateway answers, is being refused on the way. */
 const maxCuts = 8
 
+/** One call of `Files`, which may take many requests. */
+interface Transfer {
+  /** Aborts when the caller gives up, the client closes, or the user changes. */
+  signal: AbortSignal
+  /** Throws if the transfer must end: it has aborted, or `user` is not the one who began it. */
+  check(user?: string): void
+}
+
 /** Makes the file calls of a client. They use HTTP, whatever its link. */
 export function createFiles(client: Client): Files {
-  const { options, host: connection } = client.internal
+  const { internal } = client
+  const { options } = internal
   const host = { base: () => baseOf(options), fetch: options.fetch, space: options.space }
 
+  function begin(given?: AbortSignal): Transfer {
+    const login = internal.login.signal
+    let owner = internal.user()
+    return {
+      signal: given ? AbortSignal.any([login, given]) : login,
+      check(user) {
+        login.throwIfAborted()
+        if (given?.aborted) throw new HoldfastError('cancelled', 'the transfer was given up')
+        const { connection, error } = internal.host.state()
+        if (connection === 'closed') throw error ?? closedError()
+        owner ??= user
+        if (user !== undefined && user !== owner) throw userChanged()
+      },
+    }
+  }
+
   /** Tries until there is an answer, for as long as the same user is logged in. */
-  async function insist<Result>(attempt: (token?: string) => Promise<Result>, signal?: AbortSignal) {
-    let user: unknown
+  async function insist<Result>({ signal, check }: Transfer, attempt: (token?: string) => Promise<Result>) {
+    async function checkedToken(refresh: boolean) {
+      const token = await tokenOf(options, refresh)
+      check(claimedUser(token, options.space))
+      return token
+    }
     for (let failures = 0, refresh = false; ; failures++) {
-      if (signal?.aborted) throw new HoldfastError('cancelled', 'the transfer was given up')
-      if (connection.state().connection === 'closed') throw closedError()
+      check()
       try {
-        const token = await tokenOf(options, refresh)
-        const checkUser = (now?: string) => {
-          const name = JSON.stringify([claimsOf(now)?.sub, claimsOf(now)?.holdfast?.space])
-          if (name !== (user ?? name)) throw new HoldfastError('user_changed', 'another user logged in')
-          user = name
-        }
-        checkUser(token)
-        const result = await attempt(token)
-        checkUser(await tokenOf(options, false))
+        const result = await attempt(await checkedToken(refresh))
+        await checkedToken(false)
         return result
       } catch (cause) {
         // Any other error is that of a body which broke off.
@@ -74,36 +97,39 @@ export function createFiles(client: Client): Files {
         if (!retry || (code === 'unauthorized' && !renewable)) throw cause
         refresh = code === 'unauthorized'
       }
-      if (!signal?.aborted) await new Promise((resolve) => setTimeout(resolve, backoff(failures)))
+      await pause(backoff(failures), signal)
     }
   }
 
-  function put(sessionId: string, file: Blob, onSent: (bytes: number) => void, signal?: AbortSignal) {
+  function put(transfer: Transfer, sessionId: string, file: Blob, onSent: (bytes: number) => void) {
+    const { signal } = transfer
     const { name } = file as Partial<File>
     const via = { ...host, fetch: host.fetch ?? (globalThis.XMLHttpRequest && xhrFetch(onSent)) }
     let cuts = 0
     let path: string | undefined
-    return insist(async (token): Promise<FileRef> => {
+    return insist(transfer, async (token): Promise<FileRef> => {
       // A refusal that comes while a body is being sent may reach a page only as a broken connection.
-      const { limits }: Hello = await (await request(host, token, 'hello', { signal })).json()
+      const { limits, ...hello } = await greet(host, { token, signal })
       if (file.size > limits.fileBytes) {
         const sizes = `${file.size} bytes; the limit is ${limits.fileBytes}`
         throw new HoldfastError('too_large', `${name ?? 'the file'} is ${sizes}`)
       }
       path ??= `${sessionPath(sessionId)}/files/${await idOf(file, name)}${query({ name })}`
+      // Only the server can tell whose a cookie is.
+      transfer.check(claimedUser(token, options.space) || userOf(hello))
       try {
         const answer = await request(via, token, path, { method: 'PUT', body: file, signal })
         onSent(file.size)
         return await answer.json()
       } catch (error) {
         cuts++
-        if (cuts < maxCuts || signal?.aborted) throw error
+        if (cuts < maxCuts || signal.aborted) throw error
         throw new HoldfastError(
           'unavailable',
           `${name ?? 'the file'} cannot be sent: ${(error as Error).message}`,
         )
       }
-    }, signal)
+    })
   }
 
   async function upload(sessionId: string, inputs: Iterable<FileInput>, given: UploadOptions = {}) {
@@ -111,12 +137,13 @@ export function createFiles(client: Client): Files {
       'url' in file && !file.fileId && file.url?.startsWith('data:') ? fromDataUrl(file.url, file) : file,
     )
     const total = files.reduce((sum, file) => sum + (file instanceof Blob ? file.size : 0), 0)
+    const transfer = begin(given.signal)
     const named: FileRef[] = []
     let done = 0
     for (const file of files) {
       if (file instanceof Blob) {
-        const onSent = (bytes: number) => given.onProgress?.({ sent: done + bytes, total })
-        named.push(await put(sessionId, file, onSent, given.signal))
+        const onSent = (bytes: number) => guard(() => given.onProgress?.({ sent: done + bytes, total }))
+        named.push(await put(transfer, sessionId, file, onSent))
         done += file.size
       } else {
         const { fileId, url, mediaType, name } = file
@@ -139,9 +166,9 @@ export function createFiles(client: Client): Files {
 
     async download(sessionId, fileId, signal) {
       const path = `${sessionPath(sessionId)}/files/${encodeURIComponent(fileId)}`
-      const blob = await insist(
-        async (token) => (await request(host, token, path, { signal })).blob(),
-        signal,
+      const transfer = begin(signal)
+      const blob = await insist(transfer, async (token) =>
+        (await request(host, token, path, { signal: transfer.signal })).blob(),
       )
       return isPicture({ mediaType: blob.type })
         ? blob

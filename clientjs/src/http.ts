@@ -4,6 +4,8 @@ import type { LinkHost } from './links/link.js'
 import { inSpace } from './options.js'
 import type { Hello } from './protocol.js'
 
+type Host = Pick<LinkHost, 'base' | 'fetch' | 'space'>
+
 /** A session's path below `api/`. Even escaped, an id such as `..` would name another route. */
 export function sessionPath(sessionId: string): string {
   if (!/^(?!\.\.?$)[\w.:@-]{1,128}$/.test(sessionId)) {
@@ -19,12 +21,7 @@ export function sessionPath(sessionId: string): string {
 export const query = (fields: object) => `?${new URLSearchParams(JSON.parse(JSON.stringify(fields)))}`
 
 /** Makes a request below `api/`. Anything but a success is thrown as a HoldfastError. */
-export async function request(
-  host: Pick<LinkHost, 'base' | 'fetch' | 'space'>,
-  token: string | undefined,
-  path: string,
-  init?: RequestInit,
-) {
+export async function request(host: Host, token: string | undefined, path: string, init?: RequestInit) {
   const base = host.base()
   const headers: HeadersInit = token ? { authorization: `Bearer ${token}` } : {}
   const response = await (host.fetch ?? fetch)(inSpace(`${base}api/${path}`, host.space), {
@@ -43,7 +40,10 @@ export async function request(
 }
 
 /** Asks the gateway who the attempt's token belongs to. */
-export async function greet(host: LinkHost, { token, signal }: Attempt): Promise<Hello> {
+export async function greet(
+  host: Host,
+  { token, signal }: Pick<Attempt, 'token' | 'signal'>,
+): Promise<Hello> {
   const hello: Hello = await (await request(host, token, 'hello', { signal })).json()
   if (hello.auth === 'required') throw tokenRequired()
   return hello

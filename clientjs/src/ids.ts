@@ -8,3 +8,9 @@ export function claimsOf(token?: string): { sub?: string; holdfast?: { space?: s
     return JSON.parse(atob(token?.split('.')[1]?.replaceAll('-', '+').replaceAll('_', '/') as string))
   } catch {}
 }
+
+/** The user that a JWT names, in the `space` that it acts in. Any other token names none. */
+export function claimedUser(token?: string, space?: string) {
+  const claims = claimsOf(token)
+  return claims?.sub && JSON.stringify([claims.sub, space ?? claims.holdfast?.space])
+}

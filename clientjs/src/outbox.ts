@@ -1,4 +1,4 @@
-import { guard, HoldfastError } from './errors.js'
+import { guard, type HoldfastError, withdrawnError } from './errors.js'
 import { randomId } from './ids.js'
 import { backoff } from './links/dialer.js'
 import type { Link } from './links/link.js'
@@ -27,8 +27,8 @@ interface Entry {
 interface OutboxHost {
   send: Link['send']
   isOpen(): boolean
-  /** A command entered or left. `result` is its ack, or the refusal if no caller is left to hear it. */
-  changed(command: Command, result?: object): void
+  /** A command entered or left. */
+  changed(command: Command, ack?: object): void
   storage: OutboxStorage | undefined
   /** Starts each key in the storage. It names the gateway in full, since one origin may have several. */
   prefix(): string
@@ -59,6 +59,7 @@ const holdsBack = (ahead: Command, next: Command) =>
 export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxHost) {
   const entries = new Set<Entry>()
   const sending = new Set<Entry>()
+  const refusals = new Set<HoldfastError>()
   let user = ''
   let clock = 0
 
@@ -72,9 +73,9 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     read(key) === withdrawn || write(key, JSON.stringify([user, command]))
   const erase = (key: string) => guard(() => storage?.removeItem(key))
 
-  function remove(entry: Entry, result?: object) {
+  function remove(entry: Entry, ack?: object) {
     clearTimeout(entry.timer)
-    if (entries.delete(entry)) changed(entry.command, result)
+    if (entries.delete(entry)) changed(entry.command, ack)
   }
 
   function withdraw(entry: Entry) {
@@ -82,9 +83,7 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     else write(entry.key, withdrawn)
     remove(entry)
     // A command on its way is settled by its answer.
-    if (!sending.has(entry)) {
-      entry.reject?.(new HoldfastError('cancelled', 'withdrawn from the outbox'))
-    }
+    if (!sending.has(entry)) entry.reject?.(withdrawnError())
   }
 
   async function flush(sessionId: string): Promise<void> {
@@ -102,24 +101,29 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     }
     sending.add(entry)
     clearTimeout(entry.timer)
-    let result: object | undefined
+    let ack: object | undefined
     try {
-      if (entry.reject || stored) result = await send(entry.command)
-      entry.resolve?.(result as never)
+      if (entry.reject || stored) ack = await send(entry.command)
+      entry.resolve?.(ack as never)
     } catch (cause) {
       const error = cause as HoldfastError
       // `busy` is an answer that the caller asked for, or has to act on.
-      if (error.retry && error.code !== 'busy' && entries.has(entry)) {
+      const retry = error.retry && error.code !== 'busy'
+      if (!entries.has(entry)) {
+        entry.reject?.(retry ? withdrawnError() : error)
+      } else if (retry) {
         entry.timer = setTimeout(flush, backoff(entry.failures++), sessionId)
         return
+      } else if (entry.reject) {
+        entry.reject(error)
+      } else {
+        refusals.add(Object.assign(error, { command: entry.command }))
       }
-      if (entry.reject) entry.reject(error)
-      else result = error
     } finally {
       sending.delete(entry)
     }
     if (entries.has(entry)) erase(entry.key)
-    remove(entry, result)
+    remove(entry, ack)
     flush(sessionId)
   }
 
@@ -151,6 +155,9 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
   }
 
   return {
+    /** The refusals of other pages' commands, oldest first. They have no caller, so their sessions show them. */
+    refusals,
+
     /** The unanswered commands of a session, oldest first. */
     commands: (sessionId: string) => of(sessionId).map((entry) => entry.command),
 
@@ -181,6 +188,7 @@ export function createOutbox({ send, isOpen, changed, storage, prefix }: OutboxH
     /** Rejects all commands, and forgets the user. What is stored stays, for that user's next page. */
     abandon(error: HoldfastError) {
       user = ''
+      refusals.clear()
       globalThis.removeEventListener?.('storage', sync)
       for (const entry of entries) {
         // A caller who hears of a refusal will send the command again, so it must not also run later.

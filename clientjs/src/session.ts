@@ -1,4 +1,4 @@
-import { closedError, HoldfastError } from './errors.js'
+import { closedError, type HoldfastError } from './errors.js'
 import { randomId } from './ids.js'
 import type { Connection, Link, LinkState } from './links/link.js'
 import { createLog, type SessionOptions } from './log.js'
@@ -94,15 +94,15 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
   /** The latest prompt that was acknowledged. Until the view reaches it, it is the newest run that the caller knows. */
   let acked: Acked | undefined
   let sent = nothingSent
+  const refusals = () => [...host.outbox.refusals].filter(({ command }) => command?.sessionId === sessionId)
   /** The runIds that this object has prompted, in order. */
   const prompted: string[] = []
-  let lostCommand: HoldfastError | undefined
   let snapshot: Snapshot | undefined
   let subscribers = 0
   let timer: ReturnType<typeof setTimeout> | undefined
   // A server has no outbox, so its render and the hydration show none.
-  const first = { ...getSnapshot(), ...nothingSent }
-  const published = createStore(first)
+  const first = { ...getSnapshot(), ...nothingSent, error: null }
+  const published = createStore<Snapshot>(first)
 
   /** Whether the view has yet to show what came of an acknowledged command. */
   function isAhead({ command, seq, epoch }: Acked) {
@@ -130,15 +130,24 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
       answering: pick('approve' as const, sent.answering),
       cancelling: pick('cancel' as const, sent.cancelling),
     }
-    snapshot = { ...view, ...sent, connection, error: error ?? view.error ?? lostCommand ?? null }
+    snapshot = { ...view, ...sent, connection, error: error ?? view.error ?? refusals()[0] ?? null }
     return snapshot
+  }
+
+  function dismissRefusal() {
+    host.outbox.refusals.delete(refusals()[0] as HoldfastError)
+    snapshot = undefined
   }
 
   function publish() {
     if (!timer) return
     clearTimeout(timer)
     timer = undefined
+    // Each refusal has a frame of its own, since it holds the only copy of its command.
+    const [shown, next] = refusals()
+    if (next && shown === published.getSnapshot().error) dismissRefusal()
     published.set(getSnapshot())
+    if (next && getSnapshot().error?.command) changed()
   }
 
   function changed() {
@@ -207,7 +216,7 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
       prompt(text, fields) {
         const runId = fields?.runId ?? randomId()
         prompted.push(runId)
-        lostCommand = undefined
+        dismissRefusal()
         const newest = acked && isAhead(acked) ? acked : log.read().run
         const lastRunId = fields?.lastRunId ?? (fields?.replaces ? newest?.runId : undefined)
         return host.submit({ ...fields, type: 'prompt', sessionId, text, runId, lastRunId })
@@ -217,9 +226,7 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
     } satisfies Session as Session,
 
     changed(command?: Command, result?: object) {
-      if (result instanceof HoldfastError) {
-        lostCommand = Object.assign(result, { command })
-      } else if (command && result) {
+      if (command && result) {
         const ack = { ...result, command, epoch: log.read().epoch }
         if (command.type === 'prompt') acked = ack
         if (subscribers) landing.push(ack)
@@ -229,7 +236,6 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
 
     clear() {
       log.clear()
-      lostCommand = undefined
       changed()
     },
   }

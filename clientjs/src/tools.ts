@@ -1,6 +1,7 @@
-import { HoldfastError } from './errors.js'
+import { fatalError, HoldfastError } from './errors.js'
 import { randomId } from './ids.js'
 import { backoff } from './links/dialer.js'
+import { pause } from './pause.js'
 import type { Acks, Command, ToolDeclaration, ToolEnding } from './protocol.js'
 import type { Session, Snapshot } from './session.js'
 import { type ChatNode, isActive, type ToolCallNode } from './view.js'
@@ -138,8 +139,7 @@ function follow(session: Session, callId: string) {
     function look(view: Snapshot) {
       const call = callIn(view, callId)
       const open = call?.status === 'running' || call?.status === 'waiting'
-      const failed = view.connection === 'closed' || view.error?.retry === false
-      if (view.epoch !== epoch || (view.synced ? !open : failed)) control.abort()
+      if (view.epoch !== epoch || (view.synced ? !open : fatalError(view))) control.abort()
       if (call?.client || control.signal.aborted) resolve()
     }
     release = session.subscribe(look)
@@ -157,7 +157,7 @@ async function insist<Sent extends Command>(session: Session, command: Sent, sig
       if (!(error as HoldfastError).retry) throw error
     }
     // A claimed call has a deadline, so the pause stays short.
-    await new Promise((resolve) => setTimeout(resolve, backoff(Math.min(failures, 3))))
+    await pause(backoff(Math.min(failures, 3)), signal)
   }
   throw new HoldfastError('not_found', 'the call is no longer open')
 }

@@ -1,6 +1,6 @@
 // Chat is the class behind useChat. The hook itself runs in browser/examples.test.js.
 import { Chat } from '@ai-sdk/react'
-import { createClient } from '@holdfast/client'
+import { createClient, HoldfastError } from '@holdfast/client'
 import { approvalsAnswered, createChatTransport } from '@holdfast/client/ai-sdk'
 import { lastAssistantMessageIsCompleteWithApprovalResponses } from 'ai'
 import { afterAll, beforeAll, describe, test } from 'vitest'
@@ -8,7 +8,7 @@ import WebSocket from 'ws'
 import { scriptedClient } from './support/fakes.js'
 import { numbered } from './support/logs.js'
 import { startServer } from './support/server.js'
-import { fold, textsOf, tokensOf, upTo } from './support/views.js'
+import { createStorage, fold, textsOf, tokensOf, upTo } from './support/views.js'
 
 let shared
 let chats = 0
@@ -113,6 +113,40 @@ describe.concurrent('the transport', () => {
     )
     await resumed
     expect(chat.messages.map(textOf)).toEqual(['hello', 'hi'])
+  })
+
+  test('the refusal of another page’s prompt ends the stream of no other run', async ({ expect }) => {
+    const storage = createStorage()
+    scriptedClient({ storage }).client.session('s').prompt('left behind')
+    const log = numbered([
+      ['run.started', { runId: 'r' }],
+      ['message.assistant.started', { runId: 'r', messageId: 'm' }],
+      ['message.assistant.delta', { messageId: 'm', text: 'hi' }],
+      ['run.completed', { runId: 'r' }],
+    ])
+    const { client, feed } = scriptedClient({
+      storage,
+      send: () => Promise.reject(new HoldfastError('refused', 'Used up.')),
+      resume(sink) {
+        sink.receive({ type: 'ack', head: 1 })
+        feed(log.slice(0, 2))
+      },
+    })
+    const session = client.session('s')
+    session.subscribe(() => {})
+    await expect.poll(() => session.getSnapshot().error?.code).toBe('refused')
+    const chat = new Chat({ id: 's', transport: createChatTransport(client) })
+    const resumed = chat.resumeStream()
+    await expect.poll(() => chat.status).not.toBe('ready')
+    feed(log)
+    await resumed
+    expect([chat.error, chat.messages.map(textOf)]).toEqual([undefined, ['hi']])
+  })
+
+  test('a send that has no message leaves the session', async ({ expect }) => {
+    const { client, calls } = scriptedClient()
+    await expect(createChatTransport(client).sendMessages({ chatId: 's', messages: [] })).rejects.toThrow()
+    await expect.poll(() => calls).toEqual(['resume', 'detach'])
   })
 
   test('a run that was unfinished at an earlier load is not replayed after a later one', async (t) => {

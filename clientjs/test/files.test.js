@@ -4,7 +4,7 @@ import { createClient, socketLink } from '@holdfast/client'
 import { createChatTransport } from '@holdfast/client/ai-sdk'
 import { createFiles } from '@holdfast/client/files'
 import { sseLink } from '@holdfast/client/sse'
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest'
 import WebSocket from 'ws'
 import { startDrawing } from './support/drawing.js'
 import { startProxy } from './support/proxy.js'
@@ -101,4 +101,68 @@ test('the files of useChat reach the route, and its picture comes back, also aft
   ])
   const want = [[file], [{ type: 'file', mediaType: 'image/png', url: server.picture }]]
   expect([filesIn(chat), filesIn(await load())]).toEqual([want, want])
+})
+
+describe('with a cookie', () => {
+  /** A client whose uploads fail while `browser.offline` is set. */
+  function openWithCookie(sub) {
+    const browser = { cookie: sign(sub), offline: true, failures: 0, puts: 0 }
+    const client = open('', {
+      token: undefined,
+      user: { sub },
+      async fetch(url, init) {
+        if (browser.offline) throw new Error(`failure ${++browser.failures}`)
+        if (init.method === 'PUT') browser.puts++
+        return fetch(url, { ...init, headers: { authorization: `Bearer ${browser.cookie}` } })
+      },
+      link: sseLink,
+    })
+    const sent = createFiles(client).prompt('a', 'a secret', { files: [new File(['secret'], 'a.txt')] })
+    return {
+      browser,
+      client,
+      code: sent.then(
+        () => 'sent',
+        (error) => error.code,
+      ),
+    }
+  }
+
+  test.each([
+    ['logs in on this page', 'closed', (client) => [client.close(), client.reconnect()]],
+    ['logs in on another page', 'user_changed', () => {}],
+  ])('an upload that waits is not sent for the next user, who %s', async (_, expected, logIn) => {
+    const { browser, client, code } = openWithCookie('first')
+    await expect.poll(() => browser.failures).toBeGreaterThan(0)
+    Object.assign(browser, { cookie: sign('second'), offline: false })
+    logIn(client)
+    expect([await code, browser.puts]).toEqual([expected, 0])
+  })
+})
+
+test('an upload that is given up at its last byte sends no prompt', async () => {
+  const control = new AbortController()
+  // An XMLHttpRequest does not heed a signal that has aborted already.
+  const heedless = (url, init) => fetch(url, { ...init, signal: undefined })
+  const late = createFiles(open('late', { fetch: heedless })).prompt('a', 'never', {
+    files: [new File(['a'], 'a.txt')],
+    signal: control.signal,
+    onProgress: () => control.abort(),
+  })
+  await expect(late).rejects.toMatchObject({ code: 'cancelled' })
+})
+
+test('an upload that is given up between two tries ends at once', async () => {
+  vi.useFakeTimers()
+  onTestFinished(() => vi.useRealTimers())
+  const waiting = new AbortController()
+  const offline = createFiles(open('late', { fetch: () => Promise.reject(new Error('offline')) }))
+  let code
+  offline.upload('a', [new Blob(['a'])], { signal: waiting.signal }).catch((error) => {
+    code = error.code
+  })
+  await vi.advanceTimersByTimeAsync(0)
+  waiting.abort()
+  await vi.advanceTimersByTimeAsync(0)
+  expect(code).toBe('cancelled')
 })

@@ -201,3 +201,37 @@ test('an answer and a cancel show until the view has their events', async () => 
   })
   expect(counts).toEqual(['1 1', '0 1', '0 0'])
 })
+
+test('a prompt that is withdrawn on its way, and then loses its connection, is cancelled', async () => {
+  const { session, sockets } = await openPage()
+  sockets[0].greet()
+  await pass()
+  const code = session.prompt('x', { runId: 'r' }).catch((error) => error.code)
+  session.cancel('r').catch(() => {})
+  sockets[0].onclose()
+  expect(await code).toBe('cancelled')
+})
+
+test('each refusal of the last page’s prompts is shown, also in a session that is opened later', async () => {
+  const last = await openPage()
+  for (const text of ['one', 'two'])
+    last.client
+      .session('other')
+      .prompt(text)
+      .catch(() => {})
+  last.client.close()
+  const { client, sockets } = await openPage()
+  sockets[0].greet()
+  for (const _ of ['one', 'two']) {
+    await pass()
+    sockets[0].answer('prompt', { type: 'error', code: 'refused', message: 'Used up.', retry: false })
+  }
+  await pass()
+  const texts = new Set()
+  const session = client.session('other')
+  session.subscribe(({ error }) => texts.add(error?.command.text))
+  await vi.advanceTimersByTimeAsync(100)
+  expect([...texts]).toEqual(['one', 'two'])
+  session.prompt('three').catch(() => {})
+  expect(session.getSnapshot().error).toBe(null)
+})

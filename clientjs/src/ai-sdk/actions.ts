@@ -7,13 +7,14 @@ import {
 } from 'ai'
 import { HoldfastError } from '../errors.js'
 import type { PromptOptions } from '../protocol.js'
-import type { Session } from '../session.js'
 import { answerCall } from '../tools.js'
 import type { UserNode } from '../view.js'
+import { type FileSession, filesOf } from './files.js'
 import { userMessageId } from './messages.js'
 import { sendPrompt } from './prompt.js'
 import type { ChatState } from './state.js'
 import { resultOf } from './tools.js'
+import type { UploadingOptions } from './uploads.js'
 
 /** What a user can do. Each resolves when the server has answered, and none rejects. */
 export interface ChatActions<Message extends UIMessage>
@@ -40,13 +41,15 @@ interface ActionHost {
 }
 
 /** Turns what a user does in a chat into the session's commands. */
-export function createActions(session: Session, host: ActionHost): ChatActions<UIMessage> {
+export function createActions(session: FileSession, host: ActionHost): ChatActions<UIMessage> {
   const { shown, attempt } = host
+  /** The approvals and calls that the user has answered here. What is shown may still ask for them. */
+  const answered = new Set<string>()
 
-  function send(message: UIMessage, request: ChatRequestOptions = {}, edit?: PromptOptions) {
+  function send(message: UIMessage, request: ChatRequestOptions = {}, fields?: UploadingOptions) {
     const options = host.promptOptions()
     const agent = (request.metadata as { agent?: string } | undefined)?.agent ?? options.agent
-    return sendPrompt(session, message, { ...options, ...edit, agent, context: request.body })
+    return sendPrompt(session, message, { ...options, ...fields, agent, context: request.body })
   }
 
   /** The server refuses this if a run has started that the user has not seen. */
@@ -62,14 +65,29 @@ export function createActions(session: Session, host: ActionHost): ChatActions<U
     return first.runId
   }
 
-  function submit(message: UIMessage, edited?: string, request?: ChatRequestOptions) {
+  function submit(message: UIMessage, edited?: string, request?: ChatRequestOptions, picked?: FileList) {
     const { waiting, asks, current } = shown()
     const unstarted = waiting.get(edited ?? '')
-    if (edited && !unstarted) return send({ ...message, id: edited }, request, replacing(runOf(edited)))
+    const inPlace = edited && !unstarted
+    const replaces = inPlace ? runOf(edited) : unstarted?.replaces
     // An approval or a manual tool that the user has typed past would hold the queue until it expired.
-    const obsolete = unstarted?.runId ?? (asks ? current : undefined)
+    const passed = !edited && asks.some((id) => !answered.has(id))
+    const obsolete = passed ? current : unstarted?.runId
     if (obsolete) attempt(() => session.cancel(obsolete))
-    return send(message, request, unstarted?.replaces ? replacing(unstarted.replaces) : undefined)
+    return send(inPlace ? { ...message, id: edited } : message, request, {
+      ...(replaces && replacing(replaces)),
+      files: picked?.length ? readInto(message, picked) : filesOf(message),
+    })
+  }
+
+  function answer(id: string, action: () => Promise<unknown>) {
+    answered.add(id)
+    return attempt(() =>
+      action().catch((error) => {
+        answered.delete(id)
+        throw error
+      }),
+    )
   }
 
   return {
@@ -77,17 +95,14 @@ export function createActions(session: Session, host: ActionHost): ChatActions<U
       // useChat sends approvals this way. Here each has left already.
       if (!input) return
       const { text, files, parts, metadata, messageId } = { text: undefined, files: undefined, ...input }
-      const attached = !files || Array.isArray(files) ? files : await convertFileListToFileUIParts(files)
+      const [attached, picked] = Array.isArray(files) ? [files] : [[], files]
       const message: UIMessage = {
         id: ('id' in input && input.id) || generateId(),
         role: 'user',
         metadata,
-        parts: parts ?? [
-          ...(attached ?? []),
-          ...(text === undefined ? [] : [{ type: 'text' as const, text }]),
-        ],
+        parts: parts ?? [...attached, ...(text === undefined ? [] : [{ type: 'text' as const, text }])],
       }
-      return attempt(() => submit(message, messageId, request), message)
+      return attempt(() => submit(message, messageId, request, picked), message)
     },
 
     regenerate: ({ messageId, ...request } = {}) =>
@@ -111,10 +126,11 @@ export function createActions(session: Session, host: ActionHost): ChatActions<U
 
     addToolApprovalResponse({ id, approved, reason, options }) {
       const { values } = (options?.body ?? {}) as { values?: Record<string, unknown> }
-      return attempt(() => session.approve(id, approved, { reason, value: values?.[id] }))
+      return answer(id, () => session.approve(id, approved, { reason, value: values?.[id] }))
     },
 
-    addToolOutput: (given) => attempt(() => answerCall(session, given.toolCallId, resultOf(given))),
+    addToolOutput: (given) =>
+      answer(given.toolCallId, () => answerCall(session, given.toolCallId, resultOf(given))),
 
     stop: () =>
       attempt(async () => {
@@ -131,4 +147,13 @@ export function createActions(session: Session, host: ActionHost): ChatActions<U
 
     loadOlder: () => attempt(session.loadOlder),
   }
+}
+
+/** Reads the files that a user picked, and puts them in front of the message's parts. */
+async function readInto(message: UIMessage, picked: FileList) {
+  const parts = await convertFileListToFileUIParts(picked).catch(() => {
+    throw new HoldfastError('bad_frame', 'a file cannot be read: it is a folder, or has changed')
+  })
+  message.parts = [...parts, ...message.parts]
+  return filesOf(message)
 }

@@ -1,11 +1,11 @@
 import type { FileUIPart, UIMessage } from 'ai'
 import type { Client } from '../client.js'
-import { HoldfastError } from '../errors.js'
 import { createFiles } from '../files.js'
-import { randomId } from '../ids.js'
-import type { FileRef } from '../protocol.js'
+import type { Acks, FileRef } from '../protocol.js'
 import type { Session, Snapshot } from '../session.js'
+import { createStore } from '../store.js'
 import type { ChatNode, WaitingPrompt } from '../view.js'
+import { type UploadingOptions, uploadsOf } from './uploads.js'
 
 /** The files of a user's message, for the `prompt` of a session `withFiles`. */
 export function filesOf({ parts }: UIMessage): FileRef[] | undefined {
@@ -28,11 +28,15 @@ const filesIn = (holder: Holder): readonly FileRef[] =>
   'kind' in holder && holder.kind === 'file' ? [holder] : ((holder as WaitingPrompt).files ?? [])
 
 /** Whether a file of it is still on its way. One that cannot be read gets an empty URL. */
-export const isLoading = (holder: Holder) =>
-  filesIn(holder).some(({ fileId, url }) => fileId && url === undefined)
+const isLoading = (holder: Holder) => filesIn(holder).some(({ fileId, url }) => fileId && url === undefined)
+
+/** Whether a file that a run has put out is still on its way. */
+export const awaitsFile = (nodes: readonly ChatNode[]) =>
+  nodes.some((node) => node.kind === 'file' && isLoading(node))
 
 /** What `withFiles` gives. */
 export interface FileSession extends Session {
+  prompt(text: string, options?: UploadingOptions): Promise<Acks['prompt']>
   /** The same session, for other files. */
   wanting(wants: (holder: Holder) => boolean): Session
 }
@@ -43,35 +47,39 @@ export interface FileSession extends Session {
  */
 export function withFiles(client: Client, session: Session, wants = (_: Holder) => true): FileSession {
   const transfers = createFiles(client)
-  const listeners = new Set<(snapshot: Snapshot) => void>()
+  const uploads = uploadsOf(client, session)
   /** By fileId. A file is there from when it is asked for, and has a URL once it has come. */
   let urls = new Map<string, string | undefined>()
   let filled = new WeakMap<Holder, Holder>()
-  const uploading = new Map<Snapshot['pending'][number], AbortController>()
-  /** The last prompt that has yet to enter the outbox. The next waits for it, to keep their order. */
-  let line: Promise<unknown> | undefined
-  let made: { from: Snapshot; view?: Snapshot } | undefined
-
-  function changed() {
-    if (made) made.view = undefined
-    for (const listener of listeners) listener(getSnapshot())
-  }
+  /** Changes when a file has come, and when the downloads may begin. */
+  const loads = createStore({})
+  let downloads = new AbortController()
+  let subscribers = 0
+  let made: { from: Snapshot; held: unknown; loaded: unknown; view: Snapshot } | undefined
 
   async function load({ fileId = '', mediaType }: FileRef, into: typeof urls) {
+    const { signal } = downloads
     into.set(fileId, undefined)
-    const bytes = await transfers.download(session.id, fileId).then(
+    const bytes = await transfers.download(session.id, fileId, signal).then(
       (blob) => blob.arrayBuffer(),
       () => undefined,
     )
+    if (signal.aborted) return
     into.set(fileId, bytes ? `data:${mediaType};base64,${base64(new Uint8Array(bytes))}` : '')
-    changed()
+    loads.set({})
+  }
+
+  function stopDownloads() {
+    downloads.abort()
+    downloads = new AbortController()
+    for (const [fileId, url] of urls) if (url === undefined) urls.delete(fileId)
   }
 
   function fill<Kind extends Holder>(holder: Kind): Kind {
     const files = filesIn(holder)
     if (!files.length || !wants(holder)) return holder
     // A render may ask for a snapshot, and must start no request unless something is subscribed.
-    for (const file of files) if (file.fileId && listeners.size && !urls.has(file.fileId)) load(file, urls)
+    for (const file of files) if (file.fileId && subscribers && !urls.has(file.fileId)) load(file, urls)
     const next = files.map((file) => (file.fileId ? { ...file, url: urls.get(file.fileId) } : file))
     const last = filled.get(holder)
     if (last && filesIn(last).every(({ url }, at) => url === next[at]?.url)) return last as Kind
@@ -84,41 +92,25 @@ export function withFiles(client: Client, session: Session, wants = (_: Holder) 
   }
 
   function getSnapshot(): Snapshot {
-    const from = session.getSnapshot()
-    if (made?.from === from && made.view) return made.view
+    const [from, held, loaded] = [session.getSnapshot(), uploads.pending.getSnapshot(), loads.getSnapshot()]
+    if (made?.from === from && made.held === held && made.loaded === loaded) return made.view
     if (made && made.from.epoch !== from.epoch) [urls, filled] = [new Map(), new WeakMap()]
-    const pending = uploading.size ? [...from.pending, ...uploading.keys()] : from.pending
+    const pending = held.length ? [...from.pending, ...held] : from.pending
     const parts = { nodes: fillAll(from.nodes), queued: fillAll(from.queued), pending: fillAll(pending) }
     const same = parts.nodes === from.nodes && parts.queued === from.queued && parts.pending === from.pending
-    const view = same ? from : { ...from, ...parts }
-    made = { from, view }
-    return view
+    made = { from, held, loaded, view: same ? from : { ...from, ...parts } }
+    return made.view
   }
 
   function subscribe(listener: (snapshot: Snapshot) => void) {
-    const own = (snapshot: Snapshot) => listener(snapshot)
-    listeners.add(own)
-    // The loads that waited for a subscriber begin now.
-    if (made) made.view = undefined
-    const unsubscribe = session.subscribe(() => own(getSnapshot()))
-    return () => {
-      listeners.delete(own)
-      unsubscribe()
-    }
-  }
-
-  async function upload(files: readonly FileRef[], signal: AbortSignal) {
-    const inputs = files.map(async (file) =>
-      file.url?.startsWith('blob:')
-        ? new File([await (await fetch(file.url)).blob()], file.name ?? '', { type: file.mediaType })
-        : file,
+    if (!subscribers++) loads.set({})
+    const stops = [session, uploads.pending, loads].map((source) =>
+      source.subscribe(() => listener(getSnapshot())),
     )
-    const named = await transfers.upload(session.id, await Promise.all(inputs), { signal })
-    for (const [at, { fileId }] of named.entries()) {
-      const url = files[at]?.url
-      if (fileId && url?.startsWith('data:')) urls.set(fileId, url)
+    return () => {
+      if (stops.length && !--subscribers) stopDownloads()
+      for (const stop of stops.splice(0)) stop()
     }
-    return named
   }
 
   return {
@@ -145,34 +137,10 @@ export function withFiles(client: Client, session: Session, wants = (_: Holder) 
       }
     },
 
-    async prompt(text, options = {}) {
-      if (!options.files && !line) return session.prompt(text, options)
-      const { runId = randomId(), files } = options
-      const waiting = { ...options, type: 'prompt' as const, sessionId: session.id, runId, text }
-      const control = new AbortController()
-      uploading.set(waiting, control)
-      changed()
-      const mine = Promise.all([files && upload(files, control.signal), line])
-      const settled = Promise.allSettled([mine, line])
-      line = settled
-      try {
-        const [named] = await mine
-        if (control.signal.aborted) throw new HoldfastError('cancelled', 'withdrawn before it was sent')
-        return session.prompt(text, { ...options, runId, files: named })
-      } finally {
-        settled.then(() => {
-          if (line === settled) line = undefined
-        })
-        uploading.delete(waiting)
-        changed()
-      }
-    },
-
-    async cancel(runId) {
-      const [, control] = [...uploading].find(([prompt]) => prompt.runId === (runId ?? prompt.runId)) ?? []
-      control?.abort()
-      return control ? { runId, cancelled: true } : session.cancel(runId)
-    },
+    // A file that this page has sent needs no download.
+    prompt: (text, options = {}) =>
+      uploads.prompt(text, options, (fileId, url) => url.startsWith('data:') && urls.set(fileId, url)),
+    cancel: uploads.cancel,
   }
 }
 

@@ -10,6 +10,7 @@ import { sendPrompt } from './prompt.js'
 import { replacing, runsOf } from './replace.js'
 import { streamRun } from './stream.js'
 import { sendOutputs } from './tools.js'
+import { uploadsOf } from './uploads.js'
 
 export { runOfReply } from './messages.js'
 export { claimedOnToolCall, type ToolCallOptions } from './tools.js'
@@ -55,18 +56,15 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
   /** The runs that each chat has shown, from when it was loaded or resumed. */
   const shownRuns = new Map<string, Set<string>>()
 
-  /** The sessions that are in use, which may have an upload to cancel. */
-  const held = new Set<FileSession>()
-
   /** Keeps a session subscribed while `use` runs, so that its view stays current. */
   async function holding<Result>(chatId: string, use: (session: FileSession) => Promise<Result>) {
     const session = withFiles(client, client.session(chatId), () => false)
     const release = session.subscribe(() => {})
-    held.add(session)
-    return use(session).finally(() => {
-      held.delete(session)
+    try {
+      return await use(session)
+    } finally {
       release()
-    })
+    }
   }
 
   return {
@@ -111,7 +109,7 @@ export function createChatTransport<Message extends UIMessage = UIMessage>(
     },
 
     async cancel(chatId) {
-      await ([...held].findLast(({ id }) => id === chatId) ?? client.session(chatId)).cancel()
+      await uploadsOf(client, client.session(chatId)).cancel()
     },
   }
 }

@@ -3,7 +3,8 @@ import { guard, HoldfastError } from '../errors.js'
 import type { Session, Snapshot } from '../session.js'
 import { isActive, type NoticeNode } from '../view.js'
 import { createChunker } from './chunks.js'
-import { isLoading } from './files.js'
+import { endingOf } from './ending.js'
+import { awaitsFile } from './files.js'
 import { replyId, userMessage, userMessageId } from './messages.js'
 import { replyOf } from './reply.js'
 import { stateOf } from './state.js'
@@ -53,22 +54,19 @@ export function reportNews(session: Session, listeners: () => Listeners<UIMessag
     for (const [runId, chunker] of following) {
       const nodes = view.nodes.filter((node) => node.runId === runId)
       chunker.update(nodes)
-      if (runId === active || nodes.some((node) => node.kind === 'file' && isLoading(node))) continue
+      if (runId === active || awaitsFile(nodes)) continue
       following.delete(runId)
-      const notice = nodes.find((node): node is NoticeNode => node.kind === 'notice')
-      const isError = notice?.status === 'failed'
       // A run with no nodes was replaced.
-      const isAbort = !nodes.length || notice?.status === 'cancelled'
-      const reason = !notice ? 'stop' : notice.finishReason === 'length' ? 'length' : 'content-filter'
-      if (isError) guard(() => listeners().onError?.(failureOf(notice)))
+      const { failure, finishReason } = nodes.length ? endingOf(nodes) : {}
+      if (failure) guard(() => listeners().onError?.(failureOf(failure)))
       guard(() =>
         listeners().onFinish?.({
           message: replyOf(replyId(runId), nodes),
           messages: stateOf(view).messages,
-          isAbort,
-          isError,
+          isAbort: !failure && !finishReason,
+          isError: !!failure,
           isDisconnect: false,
-          finishReason: isError || isAbort ? undefined : reason,
+          finishReason,
         }),
       )
     }

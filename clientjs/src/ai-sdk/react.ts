@@ -1,8 +1,9 @@
 'use client'
 
 import type { ChatStatus, UIMessage } from 'ai'
-import { useEffect, useInsertionEffect, useMemo, useRef, useState, useSyncExternalStore } from 'react'
+import { useEffect, useInsertionEffect, useMemo, useState, useSyncExternalStore } from 'react'
 import type { Client } from '../client.js'
+import { guard } from '../errors.js'
 import type { SessionOptions } from '../log.js'
 import type { ToolDeclaration } from '../protocol.js'
 import type { Session, Snapshot } from '../session.js'
@@ -71,43 +72,42 @@ export function useChat<Message extends UIMessage = UIMessage>(
   ].filter((error) => error instanceof Error)
   const error = errors.find((each) => !cleared.includes(each))
 
-  const latest = useRef({ options, state, session, errors })
+  // One for each session: what ends after the page has gone on to another chat is not for that one's callbacks.
+  // biome-ignore lint/correctness/useExhaustiveDependencies: the effect below keeps it up to date
+  const latest = useMemo(() => ({ session, options, state, errors }), [session])
   // Before any other effect, since a child's may send a message.
   useInsertionEffect(() => {
-    latest.current = { options, state, session, errors }
+    Object.assign(latest, { options, state, errors })
   })
 
   const actions = useMemo(() => {
-    const isShown = () => latest.current.session === session
+    const { session } = latest
     async function attempt(action: () => Promise<unknown>, typed?: UIMessage) {
       setRefusal(undefined)
-      const { options } = latest.current
       try {
         await action()
       } catch (cause) {
         const error = cause as Error & { code: string }
         if (noRefusals.includes(error.code)) return
         setRefusal({ session, epoch: session.getSnapshot().epoch, error })
-        // The page may have gone on to another chat, whose callbacks this is not for.
-        const { onError, onRefused } = isShown() ? latest.current.options : options
-        onError?.(error)
-        if (typed) onRefused?.(typed, error)
+        guard(() => latest.options.onError?.(error))
+        if (typed) guard(() => latest.options.onRefused?.(typed, error))
       }
     }
     return {
       ...createActions(session, {
-        shown: () => (isShown() ? latest.current.state : stateOf(session.getSnapshot())),
-        promptOptions: () => ({ agent: latest.current.options.agent, tools: latest.current.options.tools }),
+        shown: () => latest.state,
+        promptOptions: () => ({ agent: latest.options.agent, tools: latest.options.tools }),
         attempt,
       }),
-      clearError: () => setCleared(latest.current.errors),
+      clearError: () => setCleared(latest.errors),
     }
-  }, [session])
+  }, [latest])
 
-  useEffect(() => reportNews(session, () => latest.current.options), [session])
+  useEffect(() => reportNews(latest.session, () => latest.options), [latest])
 
   // biome-ignore lint/correctness/useExhaustiveDependencies: a new handler may want a call that already waits
-  useEffect(() => handleCalls(session, () => latest.current.options), [session, handling])
+  useEffect(() => handleCalls(latest.session, () => latest.options), [latest, handling])
 
   const { messages, waiting, replaced } = state
   const status = error && !state.current ? 'error' : state.status

@@ -16,8 +16,8 @@ export interface ChatState {
   replaced: ReadonlyMap<string, readonly number[]>
   /** The run that Stop ends. */
   current?: string
-  /** Whether that run waits for the user to answer an approval, or a call of a manual tool. */
-  asks: boolean
+  /** What that run waits for the user to answer: the ids of its approvals, and of its calls of manual tools. */
+  asks: string[]
 }
 
 /** A prompt that the server has `queued`, or that is still `pending` on its way there. */
@@ -43,14 +43,18 @@ export function stateOf(snapshot: Snapshot, handling: ToolHandling = {}): ChatSt
   const kept = cut < 0 ? logged : logged.slice(0, cut)
 
   const active = isActive(run) && cut < 0 ? run.runId : undefined
-  const isManual = (node: ChatNode) => awaitsClient(node) && !isAutomatic(handling, node.name)
-  const asks = nodes.some((node) => node.runId === active && (isOpen(node) || isManual(node)))
+  const asks = nodes
+    .filter(({ runId }) => runId === active)
+    .flatMap((node) => {
+      if (node.kind === 'approval') return node.status === 'waiting' ? node.approvalId : []
+      return awaitsClient(node) && !isAutomatic(handling, node.name) ? node.callId : []
+    })
   const current = active ?? ordered[0]?.runId
   const streams = active && kept.at(-1)?.role === 'assistant'
   return {
     snapshot,
     messages: [...kept, ...ordered.map((prompt) => userMessage(userMessageId(prompt.runId), prompt))],
-    status: asks || !current ? 'ready' : streams ? 'streaming' : 'submitted',
+    status: asks.length || !current ? 'ready' : streams ? 'streaming' : 'submitted',
     waiting: new Map(ordered.map((prompt) => [userMessageId(prompt.runId), prompt])),
     replaced: new Map(
       nodes.flatMap((node) =>
@@ -62,12 +66,10 @@ export function stateOf(snapshot: Snapshot, handling: ToolHandling = {}): ChatSt
   }
 }
 
-const isOpen = (node: ChatNode) => node.kind === 'approval' && node.status === 'waiting'
-
 /** The nodes, with the answers and the cancels that are on their way. */
 function answered({ nodes, answering, cancelling }: Snapshot): ChatNode[] {
   return nodes.map((node) => {
-    if (node.kind !== 'approval' || !isOpen(node)) return node
+    if (node.kind !== 'approval' || node.status !== 'waiting') return node
     const answer = answering.find(({ approvalId }) => approvalId === node.approvalId)
     if (answer) {
       return {

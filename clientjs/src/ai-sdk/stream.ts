@@ -1,11 +1,12 @@
 import type { UIMessage, UIMessageChunk } from 'ai'
 import { describeRetry } from '../describe.js'
-import { closedError } from '../errors.js'
+import { fatalError } from '../errors.js'
 import type { Snapshot } from '../session.js'
 import { awaitsClient } from '../tools.js'
-import { isActive, type NoticeNode, type Retrying } from '../view.js'
+import { isActive, type Retrying } from '../view.js'
 import { createChunker } from './chunks.js'
-import { type FileSession, isLoading } from './files.js'
+import { endingOf } from './ending.js'
+import { awaitsFile, type FileSession } from './files.js'
 import { replyId } from './messages.js'
 
 interface StreamOptions {
@@ -49,9 +50,11 @@ export function streamRun(chat: FileSession, runId: string, options: StreamOptio
     }
 
     function update(view: Snapshot) {
-      if (view.connection === 'closed' || (view.error && !view.error.retry)) {
+      const refused = view.error?.command
+      const error = refused?.type === 'prompt' && refused.runId === runId ? view.error : fatalError(view)
+      if (error) {
         stop()
-        return controller.error(view.error ?? closedError())
+        return controller.error(error)
       }
       if (!view.synced || (view.lastSeq < seq && view.epoch === epoch)) return
       if ([...view.queued, ...view.pending].some((prompt) => prompt.runId === runId)) return
@@ -59,7 +62,7 @@ export function streamRun(chat: FileSession, runId: string, options: StreamOptio
       // It was taken off the queue, replaced or deleted.
       if (!nodes.length && view.run?.runId !== runId) return finish({ type: 'abort' })
       // A stream cannot put a part in front of those that it has sent.
-      if (nodes.some((node) => node.kind === 'file' && isLoading(node))) return
+      if (awaitsFile(nodes)) return
       chunker.update(nodes)
       if (isActive(view.run) && view.run.runId === runId) {
         showWait(view.run.retrying)
@@ -71,16 +74,9 @@ export function streamRun(chat: FileSession, runId: string, options: StreamOptio
         if (asks) finish({ type: 'finish', finishReason: 'tool-calls' })
         return
       }
-      const notice = nodes.find((node): node is NoticeNode => node.kind === 'notice')
-      if (notice?.status === 'failed')
-        finish({ type: 'error', errorText: notice.message ?? 'the run failed' })
-      else if (notice?.status === 'cancelled') finish({ type: 'abort' })
-      else if (!notice) finish({ type: 'finish', finishReason: 'stop' })
-      else
-        finish({
-          type: 'finish',
-          finishReason: notice.finishReason === 'length' ? 'length' : 'content-filter',
-        })
+      const { failure, finishReason } = endingOf(nodes)
+      if (failure) finish({ type: 'error', errorText: failure.message ?? 'the run failed' })
+      else finish(finishReason ? { type: 'finish', finishReason } : { type: 'abort' })
     }
 
     controller.enqueue({ type: 'start', messageId: replyId(runId) })

@@ -16,18 +16,22 @@ export function openTab(clientOptions, use, options) {
   const root = createRoot(document.createElement('div'))
   const tab = {
     client,
+    /** Renders it again with other options. */
+    show(changes) {
+      flushSync(() =>
+        root.render(
+          <StrictMode>
+            <Page tab={tab} use={use} options={{ ...options, ...changes }} />
+          </StrictMode>,
+        ),
+      )
+    },
     close() {
       root.unmount()
       client.close()
     },
   }
-  flushSync(() =>
-    root.render(
-      <StrictMode>
-        <Page tab={tab} use={use} options={options} />
-      </StrictMode>,
-    ),
-  )
+  tab.show()
   return tab
 }
 
