@@ -1,4 +1,11 @@
-import { isActive, type PromptOptions, type Session, type Snapshot, type UserNode } from '@holdfast/client'
+import {
+  type FileRef,
+  isActive,
+  type PromptOptions,
+  type Session,
+  type Snapshot,
+  type UserNode,
+} from '@holdfast/client'
 import type { FileInput, Files } from '@holdfast/client/files'
 import { openAttachments } from './attachments.js'
 import { ask } from './dialog.js'
@@ -17,6 +24,9 @@ interface Host {
 
 /** Safari ends a composition before it reports the key that did so, with this code. */
 const imeKeyCode = 229
+
+/** The refusals of earlier pages' prompts whose text is back in its box. */
+const givenBack = new WeakSet<Error>()
 
 /** Runs the prompt box for one session until `signal` aborts. */
 export function openComposer(
@@ -82,7 +92,8 @@ export function openComposer(
       // A refused prompt goes back into its session's box, so that it is not lost.
       // After a conflict, one more Enter must not erase what the user has only just been shown.
       const asEdit = replaces && code !== 'conflict' && !draft().edit && !draft().text
-      if (asEdit) drafts.update(session.id, { edit: { runId: replaces, text, original: '' } })
+      const kept = inputs.filter((file): file is FileRef => !(file instanceof Blob))
+      if (asEdit) drafts.update(session.id, { edit: { runId: replaces, text, original: '', files: kept } })
       else giveBack(text)
     } finally {
       removeEventListener('pagehide', onLeave)
@@ -92,12 +103,12 @@ export function openComposer(
   function onSubmit(event: Event) {
     event.preventDefault()
     const [text, { edit }] = [input.value, draft()]
-    // An edit keeps its prompt's files.
-    const edited = session.getSnapshot().nodes.find((node): node is UserNode => node.runId === edit?.runId)
-    const kept = edited?.files ?? []
+    const kept = edit?.files ?? []
     if ((!text.trim() && attachments.isEmpty() && !kept.length) || askIfRefused()) return
     drafts.update(session.id, edit ? { edit: undefined } : { text: '' })
-    send(text, { replaces: edit?.runId }, [...kept, ...attachments.take()])
+    // A stored edit can be sent before its session has loaded. Its own run is then the only one that was seen.
+    const lastRunId = session.getSnapshot().run ? undefined : edit?.runId
+    send(text, { replaces: edit?.runId, lastRunId }, [...kept, ...attachments.take()])
   }
 
   function onKey(event: KeyboardEvent) {
@@ -122,11 +133,14 @@ export function openComposer(
 
   return {
     send,
-    edit({ runId, text: original }: UserNode) {
+    edit({ runId, text: original, files: kept }: UserNode) {
       const { text, edit } = draft()
       if (edit?.runId !== runId) {
         const unsent = edit && edit.text !== edit.original ? edit.text : ''
-        drafts.update(session.id, { text: putBack(unsent, text), edit: { runId, text: original, original } })
+        drafts.update(session.id, {
+          text: putBack(unsent, text),
+          edit: { runId, text: original, original, files: kept },
+        })
       }
       input.focus()
     },
@@ -148,7 +162,11 @@ export function openComposer(
         session.cancel(runId).catch(() => {})
       }
     },
-    render({ run, cancelling }: Snapshot) {
+    render({ run, cancelling, error }: Snapshot) {
+      if (error?.command?.type === 'prompt' && !givenBack.has(error)) {
+        givenBack.add(error)
+        giveBack(error.command.text)
+      }
       stoppable = isActive(run) ? run.runId : undefined
       if (stop.hidden === !!stoppable) {
         stop.hidden = ifBusy.hidden = !stoppable

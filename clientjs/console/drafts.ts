@@ -1,7 +1,9 @@
+import type { FileRef } from '@holdfast/client'
+
 /** What is in a session's prompt box. An edit lies over the text, which comes back after it. */
 export interface Draft {
   text: string
-  edit?: { runId: string; text: string; original: string }
+  edit?: { runId: string; text: string; original: string; files?: readonly FileRef[] }
 }
 
 export type Drafts = ReturnType<typeof createDrafts>
@@ -41,8 +43,12 @@ export function createDrafts(user: string, space = '') {
     }
   }
 
-  const get = (sessionId: string): Draft =>
-    drafts.get(sessionId) ?? JSON.parse(load(prefix + sessionId) ?? '{"text":""}')
+  /** Reads the storage only once: what another tab writes later is not in this tab's box. */
+  function get(sessionId: string) {
+    const draft: Draft = drafts.get(sessionId) ?? JSON.parse(load(prefix + sessionId) ?? '{"text":""}')
+    drafts.set(sessionId, draft)
+    return draft
+  }
 
   return {
     get,

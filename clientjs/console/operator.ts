@@ -1,7 +1,7 @@
 import type { SessionFilter, SessionRow, Sessions } from '@holdfast/client'
 import { ask } from './dialog.js'
 import { byId, h } from './dom.js'
-import { detailOf, linkTo, redraw } from './sidebar.js'
+import { bindRows, linkTo, sessionLink } from './rows.js'
 
 const pageSize = 50
 /** A watch covers one space, so the list of all spaces is read again this often. */
@@ -61,21 +61,13 @@ export function createOperator(
     if (mine !== latest) return
     more.hidden = !cursor
     none.hidden = found.length > 0
-    redraw(list, found.map(item))
+    drawRows(found)
   }
 
-  const item = (row: SessionRow) =>
-    h(
-      'li',
-      {},
-      h(
-        'a',
-        { href: pageOf(row.space) + linkTo(row.sessionId) },
-        h('span', 'name', row.title || row.sessionId),
-        h('span', 'note space', row.space),
-        detailOf(row),
-      ),
-    )
+  const drawRows = bindRows(list, (row) => {
+    const link = sessionLink(pageOf(row.space) + linkTo(row.sessionId), h('span', 'note space', row.space))
+    return { ...link, element: h('li', {}, link.element) }
+  })
 
   async function erase(name: string) {
     const text = `Each session of “${name}” will be erased, and its runs cancelled. This cannot be undone.`
@@ -101,7 +93,7 @@ export function createOperator(
   select.onchange = () => {
     sessionStorage.setItem(key, select.value)
     pages = 1
-    list.replaceChildren()
+    drawRows([])
     refresh().catch(report)
   }
   more.onclick = () => {

@@ -1,12 +1,10 @@
 import type { SessionList, SessionRow, Sessions } from '@holdfast/client'
 import { ask } from './dialog.js'
 import { byId, h, iconButton, setText, writes } from './dom.js'
+import { bindRows, linkTo, nameOf, sessionLink } from './rows.js'
 
 /** How often "5 min ago" is brought up to date. */
 const redrawMs = 10_000
-
-/** The fragment of the URL that opens a session. */
-export const linkTo = (sessionId: string) => `#${new URLSearchParams({ session: sessionId })}`
 
 /** Runs the session list, and the title above the conversation. */
 export function createSidebar(
@@ -15,10 +13,8 @@ export function createSidebar(
   report: (error: unknown) => void,
   onDelete: (id: string) => void,
 ) {
-  const list = byId('sessions')
   const more = byId('more-sessions')
   let current = ''
-  let drawn = ''
   /** The open session's title, where its row is beyond the pages that are shown. */
   let beyond: { sessionId: string; title?: string } | undefined
 
@@ -37,20 +33,25 @@ export function createSidebar(
     await sessions.delete(sessionId).then(() => onDelete(sessionId), report)
   }
 
-  function item(row: SessionRow) {
-    const name = row.title || row.sessionId
-    const link = h(
-      'a',
-      { href: linkTo(row.sessionId), ariaCurrent: row.sessionId === current ? 'page' : null },
-      h('span', 'name', name),
-      detailOf(row),
-    )
-    const buttons = [
-      iconButton('edit', `Rename ${name}`, () => rename(row)),
-      iconButton('trash', `Delete ${name}`, () => remove(row)),
-    ]
-    return h('li', {}, link, writes(h('div', 'actions', ...buttons)))
-  }
+  const drawRows = bindRows(byId('sessions'), (first) => {
+    let row = first
+    const link = sessionLink(linkTo(row.sessionId))
+    const buttons = {
+      Rename: iconButton('edit', '', () => rename(row)),
+      Delete: iconButton('trash', '', () => remove(row)),
+    }
+    return {
+      element: h('li', {}, link.element, writes(h('div', 'actions', ...Object.values(buttons)))),
+      update(next) {
+        row = next
+        link.update(row)
+        link.element.ariaCurrent = row.sessionId === current ? 'page' : null
+        for (const [action, button] of Object.entries(buttons)) {
+          button.title = button.ariaLabel = `${action} ${nameOf(row)}`
+        }
+      },
+    }
+  })
 
   function titleBeyond() {
     if (beyond?.sessionId !== current) {
@@ -71,13 +72,7 @@ export function createSidebar(
     const title = rows.find((row) => row.sessionId === current)?.title ?? (hasMore ? titleBeyond() : '')
     setText(byId('title'), title || 'New session')
     document.title = title ? `${title} · Holdfast` : 'Holdfast'
-    const next = JSON.stringify([
-      current,
-      rows.map((row) => [row.sessionId, row.title, stateOf(row), ago(row.updatedAt)]),
-    ])
-    if (next === drawn) return
-    drawn = next
-    redraw(list, rows.map(item))
+    drawRows(rows)
   }
 
   more.onclick = live.loadMore
@@ -90,31 +85,4 @@ export function createSidebar(
       draw()
     },
   }
-}
-
-/** Replaces a list's items, and keeps the keyboard's place in it. */
-export function redraw(list: HTMLElement, items: HTMLElement[]) {
-  const controls = () => [...list.querySelectorAll<HTMLElement>('a, button')]
-  const focused = controls().indexOf(document.activeElement as HTMLElement)
-  list.replaceChildren(...items)
-  controls()[focused]?.focus()
-}
-
-const stateOf = ({ status, lastRun }: SessionRow) =>
-  status === 'idle' && lastRun?.outcome === 'failed' ? 'failed' : status
-
-/** The line below a session's name. */
-export function detailOf(row: SessionRow) {
-  const state = stateOf(row)
-  const since = ago(row.updatedAt)
-  const labels = { idle: since, failed: `Failed · ${since}`, waiting: 'Needs approval', running: 'Running' }
-  return h('span', `note ${state}`, labels[state])
-}
-
-function ago(time: number) {
-  const minutes = Math.floor((Date.now() - time) / 60_000)
-  if (minutes < 1) return 'Just now'
-  if (minutes < 60) return `${minutes} min ago`
-  if (minutes < 24 * 60) return `${Math.floor(minutes / 60)} h ago`
-  return new Date(time).toLocaleDateString([], { dateStyle: 'medium' })
 }

@@ -24,9 +24,9 @@ const maxSteps = 8
 export function simplify(schema: Schema, root: Schema, steps = maxSteps): Schema {
   if (!steps) return schema
   const { $ref, allOf, anyOf, oneOf, ...own } = schema
-  const merge = (inner: unknown, more?: Schema) =>
+  const merge = (inner: unknown, outer: Schema = own) =>
     // An inner title names a type, not this value.
-    simplify({ ...(inner as Schema), title: undefined, ...own, ...more }, root, steps - 1)
+    simplify({ ...(inner as Schema), title: undefined, ...outer }, root, steps - 1)
   if (typeof $ref === 'string' && $ref.startsWith('#/')) {
     const path = $ref.slice(2).split('/')
     return merge(path.reduce((at: unknown, name) => (at as Record<string, unknown>)?.[name], root))
@@ -36,7 +36,10 @@ export function simplify(schema: Schema, root: Schema, steps = maxSteps): Schema
   if (!Array.isArray(either)) return 'const' in own ? { ...own, enum: [own.const] } : schema
   const others = either.filter((it) => it?.type !== 'null')
   const nullable = others.length < either.length
-  if (others.length === 1) return merge(others[0], { nullable, type: others[0]?.type })
+  if (others.length === 1) {
+    const { type: _, ...untyped } = own
+    return merge(others[0], { ...untyped, nullable })
+  }
   if (others.some((it) => it?.const === undefined)) return schema
   return { ...own, nullable, enum: others.map((it) => it.const) }
 }

@@ -76,6 +76,7 @@ test('Pydantic’s optional values, enums and nested models get controls, and re
   const { page, approve } = await ask({
     $defs: {
       Seat: { enum: ['aisle', 'window'], title: 'Seat', type: 'string' },
+      Count: { type: 'integer' },
       Trip: { type: 'object', properties: { code: { type: 'string', maxLength: 3 } }, required: ['code'] },
     },
     type: 'object',
@@ -84,6 +85,7 @@ test('Pydantic’s optional values, enums and nested models get controls, and re
       share: optional({ type: 'number', maximum: 1 }, 'Share'),
       seat: { $ref: '#/$defs/Seat' },
       spare: { anyOf: [{ $ref: '#/$defs/Seat' }, { type: 'null' }] },
+      bags: optional({ $ref: '#/$defs/Count' }, 'Bags'),
       trip: { $ref: '#/$defs/Trip' },
     },
     required: ['seat', 'spare', 'trip'],

@@ -1,4 +1,5 @@
 // What people do in a console: type, reload, click twice, go back. The tests share a page, and each has a session.
+import { createSessions } from '@holdfast/client'
 import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest'
 import { click, launch, see, send, visit } from '../support/browser.js'
 import { startProxy } from '../support/proxy.js'
@@ -30,7 +31,10 @@ const open = (sessionId) =>
   )
 
 beforeAll(async () => {
-  ;[browser, server] = await Promise.all([launch(), startServer({ env: withLogin })])
+  ;[browser, server] = await Promise.all([
+    launch(),
+    startServer({ env: withLogin, args: ['--max-prompt-bytes', '1000'] }),
+  ])
   net = await startProxy(server)
   const context = await browser.newContext({
     viewport: { width: 1000, height: 600 },
@@ -107,6 +111,51 @@ describe('a draft', () => {
     await holds('about this file')
   })
 
+  test('does not become an edit when another tab begins one', async () => {
+    await prompt('/stream 1 0')
+    const tab = await visit(page.context(), `${net.url}/#session=${id}&token=${ann}`, problems)
+    await click(tab, 'Edit')
+    await holds('/stream 1 0', tab)
+    await expect.poll(() => page.evaluate(() => Object.values(localStorage).join())).toContain('"edit"')
+    await tab.close()
+    await send(page, '/stream 2 0')
+    await see(page, /1@\d+/)
+    await prompts().toEqual(['/stream 1 0', '/stream 2 0'])
+  })
+
+  test('of an edit keeps its files and erases no later run, though it is sent before the session has loaded', async () => {
+    const files = [{ url: 'https://example.com/a.png', mediaType: 'image/png', name: 'a.png' }]
+    await server.call(`${id}/prompt`, { text: '/stream 1 0', files }, ann)
+    await click(page, 'Edit')
+    await open('elsewhere')
+    await page.reload()
+    await live()
+    await prompt('/stream 2 0')
+    await prompts().toHaveLength(2)
+    net.setOffline(true)
+    await page.locator('#connection[data-status=reconnecting]').waitFor()
+    await open(id)
+    await send(page, 'stale')
+    await see(page, 'Sending')
+    const shown = await page.locator('#waiting .bubble').textContent()
+    net.setOffline(false)
+    expect(shown).toBe('[a.png] stale')
+    await holds('stale')
+    await prompts().toEqual(['/stream 1 0', '/stream 2 0'])
+  })
+
+  test('comes back if the server refuses it after a reload', async () => {
+    const long = 'x'.repeat(2000)
+    net.setOffline(true)
+    await page.locator('#connection[data-status=reconnecting]').waitFor()
+    await send(page, long)
+    await see(page, 'Sending')
+    await page.goto('about:blank')
+    net.setOffline(false)
+    await page.goto(`${net.url}/#session=${id}`)
+    await holds(long)
+  })
+
   test('is not sent by the Enter that ends a composition in Safari', async () => {
     await box().fill('にほ')
     await box().dispatchEvent('keydown', { key: 'Enter', keyCode: 229 })
@@ -173,6 +222,22 @@ describe('a button', () => {
     await see(page, 'I wrote the file.')
     expect(await page.evaluate(() => document.activeElement.dataset.kind)).toBe('approval')
   })
+})
+
+test('a row of the sidebar keeps the focus and a click while the list changes', async () => {
+  const sessions = createSessions({ url: server.url, token: ann })
+  await sessions.create(id, { title: 'Mine' })
+  await page.getByRole('link', { name: 'Mine' }).focus()
+  await sessions.create(`${id}-newer`, { title: 'Newer' })
+  const newer = page.getByRole('link', { name: 'Newer' })
+  await newer.waitFor()
+  expect(await page.evaluate(() => document.activeElement.textContent)).toMatch(/^Mine/)
+  await newer.hover()
+  await page.mouse.down()
+  await sessions.rename(`${id}-newer`, 'Renamed')
+  await page.getByRole('link', { name: 'Renamed' }).waitFor()
+  await page.mouse.up()
+  await page.getByRole('heading', { name: 'Renamed' }).waitFor()
 })
 
 test('an answer and a Stop that wait for the server say so', async () => {
