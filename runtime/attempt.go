@@ -18,7 +18,7 @@ const (
 	claimWait = 10 * time.Second
 	// reuseWait is that for an id whose call has ended. Some models use one id for call after call.
 	reuseWait = time.Second
-	// claimPoll is the longest pause before a claim looks for its call again.
+	// claimPoll is the longest pause before a claim looks for its call again, as it must on another instance.
 	claimPoll = 200 * time.Millisecond
 )
 
@@ -78,12 +78,21 @@ func (rt *Runtime) Claim(ctx context.Context, given, ref, claimID string) protoc
 		return protocol.Refusal(errTicket)
 	}
 	began, ref := time.Now(), shortRef(ref)
+	claim := machine.Claim{Ticket: tkt.Hash(), Ref: ref, ID: cmp.Or(claimID, rand.Text())}
 	for pause := time.Millisecond; ; pause = min(2*pause, claimPoll) {
+		reported, nextCall := rt.findCall(key, claim)
+		if reported {
+			// The claim is decided after its call, in the same commit if it can be. A refusal is looked into below.
+			answer := rt.do(ctx, key, claim)
+			if answer.Error != nil || *answer.Granted {
+				return answer
+			}
+		}
 		var st *machine.State
 		var result *protocol.CallResult
 		refused := rt.withView(ctx, key, func(view logread.View, _ int) (err error) {
 			st = view.State
-			if st.Attempting(tkt.Hash()) && time.Since(began) >= reuseWait {
+			if st.Attempting(claim.Ticket) && time.Since(began) >= reuseWait {
 				result, err = loggedResult(ctx, view, ref)
 			}
 			return err
@@ -93,20 +102,60 @@ func (rt *Runtime) Claim(ctx context.Context, given, ref, claimID string) protoc
 			return protocol.Refusal(refused)
 		case !tkt.SignedWith(st.Thread):
 			return protocol.Refusal(errTicket)
-		case !st.Attempting(tkt.Hash()):
+		case !st.Attempting(claim.Ticket):
 			return machine.Verdict(false)
 		case st.Run.ReportedIndex(ref) >= 0:
-			return rt.do(ctx, key, machine.Claim{Ticket: tkt.Hash(), Ref: ref, ID: cmp.Or(claimID, rand.Text())})
+			return rt.do(ctx, key, claim)
 		case result != nil || time.Since(began) >= claimWait:
 			answer := machine.Verdict(false)
 			answer.Result = result
 			return answer
 		}
 		select {
+		case <-nextCall:
 		case <-time.After(pause):
 		case <-ctx.Done():
 			return protocol.Refusal(protocol.Errorf(protocol.Unavailable, "the request ended before its answer"))
 		}
+	}
+}
+
+// findCall looks for a claim's call, if its attempt executes here. reported says that the call
+// is open or on its way to the log, and nextCall is closed when another is reported.
+func (rt *Runtime) findCall(key Key, claim machine.Claim) (reported bool, nextCall <-chan struct{}) {
+	s := rt.lock(key)
+	defer rt.unlock(s)
+	e := s.exec
+	if e == nil || !s.state.Attempting(claim.Ticket) {
+		return false, nil
+	}
+	if e.nextCall == nil {
+		e.nextCall = make(chan struct{})
+	}
+	return e.reports[claim.Ref] > s.record.Outputs || s.state.Run.ReportedIndex(claim.Ref) >= 0, e.nextCall
+}
+
+// noteCallsLocked lets claims find the calls that an output reports, before it is committed.
+func (e *execution) noteCallsLocked(out machine.Output) {
+	var calls []machine.ReportCall
+	switch op := out.Op.(type) {
+	case machine.ReportCall:
+		calls = append(calls, op)
+	case machine.EndMessage:
+		calls = op.Calls
+	}
+	if len(calls) == 0 {
+		return
+	}
+	if e.lastReport <= e.session.record.Outputs {
+		e.reports = map[string]int64{}
+	}
+	for _, call := range calls {
+		e.reports[call.Ref], e.lastReport = out.N, out.N
+	}
+	if e.nextCall != nil {
+		close(e.nextCall)
+		e.nextCall = nil
 	}
 }
 

@@ -1,6 +1,7 @@
 package runtime_test
 
 import (
+	"context"
 	"encoding/json"
 	"strings"
 	"testing"
@@ -10,6 +11,8 @@ import (
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/holdfast-gateway/holdfast/runtime/store"
+	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	"github.com/stretchr/testify/require"
 )
 
@@ -209,4 +212,37 @@ func TestWhatIsTakenBackLeavesTheHistory(t *testing.T) {
 		events := p.Until(runtimetest.Is(protocol.RunCancelled))
 		require.Len(t, runtimetest.All(events, protocol.MessageRetracted), 1)
 	})
+}
+
+// syncsSlowly takes a second for each commit.
+type syncsSlowly struct{ runtime.Store }
+
+func (s syncsSlowly) Update(ctx context.Context, changes []*store.Change, decide func(store.Tx) error) error {
+	time.Sleep(time.Second)
+	return s.Store.Update(ctx, changes, decide)
+}
+
+func TestAClaimIsGrantedByTheCommitOfItsCallAndNoSooner(t *testing.T) {
+	for name, callAfter := range map[string]time.Duration{"the call comes first": 0, "the claim comes first": 990 * time.Millisecond} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				memory, err := embedded.OpenMemory()
+				require.NoError(t, err)
+				t.Cleanup(func() { _ = memory.Close() })
+				p := &attempts{t: t, puppet: make(puppet)}
+				p.Session = runtimetest.Open(t, runtimetest.Start(t, runtime.Config{Agent: p.puppet, Store: syncsSlowly{memory}}), "s")
+				p.Prompt("r", "go")
+				turn := p.next()
+				attempt := p.begin(turn)
+
+				began := time.Now()
+				turn.Custom("busy", 1) // The call must wait for this commit.
+				synctest.Wait()
+				time.AfterFunc(callAfter, func() { turn.ReportCall("a", payCall) })
+				time.Sleep(time.Millisecond)
+				require.Equal(t, granted, p.claim(attempt, "a", ""))
+				require.Equal(t, 2*time.Second, time.Since(began))
+			})
+		})
+	}
 }

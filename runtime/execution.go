@@ -35,6 +35,11 @@ type execution struct {
 	calls       map[string]bool
 	awaitsToken bool
 	renewing    bool
+	// reports has, by ref, the number of the output that reported each call which may not be
+	// committed yet. lastReport is the highest. nextCall, unless it is nil, is closed by the next one.
+	reports    map[string]int64
+	lastReport int64
+	nextCall   chan struct{}
 	// throttled is set while the agent waits in [Turn.Pace]. The committer clears it.
 	throttled bool
 	// waited is how many more deltas may skip the line, since the agent has stood in it for them.
@@ -169,6 +174,7 @@ func (e *execution) submitLocked(out machine.Output, done func(protocol.Answer))
 	e.outputs++
 	out.Term, out.N = e.term, e.outputs
 	e.rt.enqueueLocked(e.session, pendingInput{Input: machine.Input{Output: out}, done: done})
+	e.noteCallsLocked(out)
 }
 
 // awaitCommit returns once all that was submitted is durable under this lease.
