@@ -3,6 +3,8 @@ import { request as post } from './http.js'
 import { randomId } from './ids.js'
 import type { ToolEnding } from './protocol.js'
 
+export { type AgentRequest, agentRoute } from './route.js'
+
 /** Where and for which request the tools claim their calls. */
 export interface ClaimOptions {
   /** The request that Holdfast sent to the route. Only its `Holdfast-Ticket` header is read. */

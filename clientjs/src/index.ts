@@ -14,6 +14,7 @@ export type {
 export { socketLink } from './links/socket.js'
 export { createSessionList, type ListOptions, type ListSnapshot, type SessionList } from './list.js'
 export type { SessionOptions } from './log.js'
+export type { MessageBatch, PlainMessage } from './messages.js'
 export type { GatewayOptions } from './options.js'
 export type { OutboxStorage } from './outbox.js'
 export { installPlugin, type Plugin, type Scope } from './plugins.js'

@@ -1,6 +1,7 @@
 import { HoldfastError, unreachable } from './errors.js'
 import { query, request, sessionPath } from './http.js'
 import { randomId } from './ids.js'
+import type { MessageBatch, PlainMessage } from './messages.js'
 import { baseOf, type GatewayOptions, tokenOf } from './options.js'
 import type { SessionRow } from './protocol.js'
 
@@ -44,6 +45,13 @@ export interface Sessions {
   fork(sessionId: string, options?: ForkOptions): Promise<SessionRow>
   /** Cancels the session's runs and erases it. */
   delete(sessionId: string): Promise<void>
+  /** The newest messages, oldest first. While there are more, pass the first one's `seq` as `before`. */
+  messages(
+    sessionId: string,
+    page?: { limit?: number; before?: number },
+  ): Promise<{ messages: PlainMessage[]; hasMore: boolean }>
+  /** For admins: writes messages in, and makes the session if there is none. */
+  write(sessionId: string, batch: MessageBatch): Promise<{ runId: string; seq: number; duplicate: boolean }>
   /** For admins: like `list`, but of all spaces, or of the one that it names. */
   listAll(page?: PageQuery & { space?: string }): Promise<Page>
   /** For admins: deletes each session of a space. */
@@ -87,6 +95,9 @@ export function createSessions(options: GatewayOptions): Sessions {
     rename: (id, title) => edit('PATCH')(id, { title }),
     fork: async (id, { sessionId = randomId(), ...at } = {}) =>
       call(`${sessionPath(id)}/fork`, { method: 'POST', body: JSON.stringify({ ...at, sessionId }) }),
+    messages: async (id, page = {}) => call(`${sessionPath(id)}/messages${query(page)}`),
+    write: async (id, { runId = randomId(), ...batch }) =>
+      call(`${sessionPath(id)}/messages`, { method: 'POST', body: JSON.stringify({ ...batch, runId }) }),
     delete: async (id) => call(sessionPath(id), { method: 'DELETE' }),
   }
 }

@@ -20,7 +20,10 @@ test('the core is at most 8,000 bytes gzipped, and holds no other package', asyn
 
 test('the snippets in the client’s docs type-check', async () => {
   const snippets = [
-    ...(read('../docs/client.md') + read('../docs/browser-tools.md')).matchAll(/^```tsx?\r?\n(.*?)^```/gms),
+    ...['client', 'browser-tools', 'server']
+      .map((page) => read(`../docs/${page}.md`))
+      .join('\n')
+      .matchAll(/^```tsx?\r?\n(.*?)^```/gms),
   ].map((match) => match[1])
   expect(snippets.length).toBeGreaterThan(5)
   const folder = mkdtempSync(join(root, 'snippets-'))
@@ -30,6 +33,9 @@ test('the snippets in the client’s docs type-check', async () => {
     declare const session: import('@holdfast/client').Session
     declare const slots: import('@holdfast/client').Slots<string>
     declare const url: string
+    declare const process: { env: Record<string, string | undefined> }
+    declare const billing: { isUsedUp(user: string): Promise<boolean>; chargeOnce(...what: unknown[]): Promise<void> }
+    declare function answer(messages: import('ai').UIMessage[], user: string, signal: AbortSignal): Response
     declare function draw(what: unknown): void
     declare const auth: { getToken(options: { skipCache: boolean }): Promise<string | null> }`
   writeFileSync(join(folder, 'given.d.ts'), given)

@@ -1,9 +1,8 @@
 // A chat route that survives a crash. In Next.js it is app/api/chat/route.ts.
 /// <reference types="node" />
-import { createHash, timingSafeEqual } from 'node:crypto'
 import { env } from 'node:process'
 import { createOpenAICompatible } from '@ai-sdk/openai-compatible'
-import { claimed } from '@holdfast/client/agent'
+import { agentRoute, claimed } from '@holdfast/client/agent'
 import {
   convertToModelMessages,
   createUIMessageStreamResponse,
@@ -11,7 +10,6 @@ import {
   streamText,
   tool,
   toUIMessageStream,
-  type UIMessage,
 } from 'ai'
 import { z } from 'zod'
 
@@ -41,21 +39,11 @@ const tools = {
   }),
 }
 
-/** The user that Holdfast verified. The key proves that the request is Holdfast's. */
-function userOf({ headers }: Request): string | undefined {
-  const hash = (text: string) => createHash('sha256').update(text).digest()
-  const key = env.HOLDFAST_AGENT_KEY
-  if (!key || !timingSafeEqual(hash(headers.get('authorization') ?? ''), hash(`Bearer ${key}`))) return
-  return decodeURIComponent(headers.get('holdfast-user') ?? '')
-}
-
-export async function POST(request: Request): Promise<Response> {
-  const user = userOf(request)
-  if (!user) return new Response('wrong key', { status: 401 })
-  const { messages }: { messages: UIMessage[] } = await request.json()
+// The key proves that a request is Holdfast's, and so that its user is verified.
+export const POST = agentRoute({ key: env.HOLDFAST_AGENT_KEY }, async ({ messages, holdfast }, request) => {
   const result = streamText({
     model: provider(env.MODEL ?? 'llama3.2'),
-    instructions: `You help ${JSON.stringify(user)} with their orders.`,
+    instructions: `You help ${JSON.stringify(holdfast.user)} with their orders.`,
     messages: await convertToModelMessages(messages),
     tools: claimed(tools, { request, url: env.HOLDFAST_URL ?? 'http://127.0.0.1:8080' }),
     toolApproval: { refund: 'user-approval' },
@@ -68,4 +56,4 @@ export async function POST(request: Request): Promise<Response> {
       messageMetadata: ({ part }) => (part.type === 'finish' ? { usage: part.totalUsage } : undefined),
     }),
   })
-}
+})
