@@ -12,10 +12,14 @@ FORMAT1   := ac8e117
 # Python's frameworks and linters, about 400 MB.
 VENV      := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/holdfast-agents
 
-.PHONY: build test test-quick test-long test-agents test-browsers test-live test-install lint lint-python bench client dist tools venv clean
+.PHONY: build example test test-quick test-long test-agents test-browsers test-live test-install lint lint-python bench client dist tools venv clean
 
 build:
 	$(GO_BUILD) -o bin/holdfast ./cmd/holdfast
+
+# The assistant of clientjs/examples. It runs until Ctrl-C.
+example: $(MODULES) build
+	cd clientjs && npm run --silent example:assistant -- "$(CURDIR)/bin/holdfast"
 
 test: tools $(MODULES) build bin/holdfast-format1
 	go test -race $$(go list ./... | grep -v /cmd/e2e)

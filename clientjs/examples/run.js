@@ -8,6 +8,9 @@ import { binary, startServer } from '../test/support/server.js'
 
 const here = fileURLToPath(new URL('.', import.meta.url))
 
+/** `use-chat` is no example, but the page on which the tests draw each kind of part with `useChat`. */
+const folders = { 'react-chat': 'react-chat', 'use-chat': '../test/pages/use-chat' }
+
 export async function startExample(name, args = []) {
   // The gateway must be told the page's origin, and the page the gateway's URL.
   const probe = createServer()
@@ -17,7 +20,7 @@ export async function startExample(name, args = []) {
   const server = await startServer({ args: ['--allow-origin', url, ...args] })
   const bundler = await context({
     absWorkingDir: here,
-    entryPoints: [{ in: `${name}/main.tsx`, out: 'main' }, 'index.html', 'page.css'],
+    entryPoints: [{ in: `${folders[name]}/main.tsx`, out: 'main' }, 'index.html', 'page.css'],
     define: { GATEWAY_URL: JSON.stringify(server.url) },
     loader: { '.html': 'copy' },
     outdir: '.',

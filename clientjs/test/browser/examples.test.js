@@ -2,13 +2,12 @@ import { once } from 'node:events'
 import { createServer } from 'node:http'
 import { json } from 'node:stream/consumers'
 import { fileURLToPath } from 'node:url'
-import axe from 'axe-core'
 import { build } from 'esbuild'
 import { afterAll, beforeAll, describe, test } from 'vitest'
 import { startExample } from '../../examples/run.js'
 import { click, launch, see, send, visit } from '../support/browser.js'
+import { inspect, pixel } from '../support/inspect.js'
 import { startServer } from '../support/server.js'
-import { inEachLook } from '../support/states.js'
 import { fold, textsOf, tokensOf, upTo } from '../support/views.js'
 
 let browser
@@ -32,25 +31,8 @@ async function open(name, { onTestFinished }, args = []) {
   }
 }
 
-/** Checks a state in each look. With SCREENSHOTS, it also leaves its pictures in that folder. */
-async function inspect(page, state, problems, only) {
-  await inEachLook(page, only, async (look) => {
-    if (!(await page.evaluate('"axe" in window'))) await page.evaluate(axe.source)
-    const { violations } = await page.evaluate('axe.run({ preload: false })')
-    for (const { id, nodes } of violations) problems.push(`${state}, ${look}: ${id} at ${nodes[0].html}`)
-    const overflows = (parts) => parts.some((part) => part.scrollWidth > part.clientWidth)
-    if (await page.locator('html, .scroller').evaluateAll(overflows))
-      problems.push(`${state}, ${look}: too wide`)
-    if (process.env.SCREENSHOTS)
-      await page.screenshot({ path: `${process.env.SCREENSHOTS}/${state}-${look}.png` })
-  })
-}
-
 const prompts = (page) => page.locator('.user').allTextContents()
 const topOf = async (page, text) => (await page.getByText(text).last().boundingBox()).y
-
-const pixel =
-  'iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=='
 
 /** An AI SDK route that answers with a picture and two sources. */
 async function startRoute({ onTestFinished }) {

@@ -2,7 +2,16 @@ import type { PlanStep, Snapshot } from '@holdfast/client'
 import type { UseChatHelpers } from '@holdfast/client/ai-sdk/react'
 import { type DynamicToolUIPart, getToolName, isToolUIPart, type ToolUIPart, type UIMessage } from 'ai'
 import { memo } from 'react'
-import { Answer, Attachment, Card, Json, Plan, Question, Reasoning, Source } from '../shared/cards.js'
+import {
+  Answer,
+  Attachment,
+  Card,
+  Json,
+  Plan,
+  Question,
+  Reasoning,
+  Source,
+} from '../../../examples/shared/cards.js'
 
 /** The data parts that Holdfast makes. Add your agent's own. */
 type Data = {

@@ -2,8 +2,8 @@ import { createClient } from '@holdfast/client'
 import { useChat } from '@holdfast/client/ai-sdk/react'
 import { StrictMode } from 'react'
 import { createRoot } from 'react-dom/client'
-import { Waiting } from '../shared/cards.js'
-import { Page, useDraft, useHashId } from '../shared/page.js'
+import { Waiting } from '../../../examples/shared/cards.js'
+import { Page, useDraft, useHashId } from '../../../examples/shared/page.js'
 import { type Message, Prompt, Reply, textOf } from './parts.js'
 
 const client = createClient({ url: GATEWAY_URL, storage: localStorage })

@@ -1,0 +1,48 @@
+import type { UseChatHelpers } from '@holdfast/client/ai-sdk/react'
+import { isPicture } from '@holdfast/client/files'
+import { getToolName, isToolUIPart, type UIMessage } from 'ai'
+import { memo } from 'react'
+import Markdown from 'react-markdown'
+
+export type ChatMessage = UIMessage<{ person?: string }, { notice: { text: string } }>
+type Answer = UseChatHelpers['addToolApprovalResponse']
+
+export const Message = memo(({ message, answer }: { message: ChatMessage; answer: Answer }) => (
+  <div className={message.role}>
+    {/* A user writes their own messages' metadata, so only an assistant's is believed. */}
+    {message.role === 'assistant' && message.metadata?.person && <b>{message.metadata.person}, support</b>}
+    {message.parts.map((part, at) => (
+      // biome-ignore lint/suspicious/noArrayIndexKey: most parts have no id
+      <Part key={at} part={part} answer={answer} />
+    ))}
+  </div>
+))
+
+function Part({ part, answer }: { part: ChatMessage['parts'][number]; answer: Answer }) {
+  // A picture in an answer could send the conversation to another server, with no click.
+  if (part.type === 'text') return <Markdown disallowedElements={['img']}>{part.text}</Markdown>
+  if (part.type === 'data-notice') return <small>{part.data.text}</small>
+  if (part.type === 'file') {
+    if (!part.url.startsWith('data:')) return <p>{part.filename}</p>
+    const label = isPicture(part) ? <img src={part.url} alt={part.filename} /> : part.filename
+    return (
+      <a href={part.url} download={part.filename}>
+        {label}
+      </a>
+    )
+  }
+  if (!isToolUIPart(part)) return null
+  const { state, approval, input, output, errorText } = part
+  return (
+    <article>
+      <b>{getToolName(part)}</b> <code>{JSON.stringify(input)}</code>
+      <p>{state === 'output-denied' ? 'Denied.' : (errorText ?? JSON.stringify(output))}</p>
+      {state === 'approval-requested' && (
+        <footer>
+          <input type="button" value="Approve" onClick={() => answer({ id: approval.id, approved: true })} />
+          <input type="button" value="Deny" onClick={() => answer({ id: approval.id, approved: false })} />
+        </footer>
+      )}
+    </article>
+  )
+}
