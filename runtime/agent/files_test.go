@@ -123,6 +123,58 @@ func TestAFileThatTheModelRefusesBecomesANoteAndCostsNoHistory(t *testing.T) {
 	})
 }
 
+func TestAnOlderFileThatMakesARequestTooLargeCostsNoHistoryThenOrLater(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		s := start(t, a, agent.Config{}, func(x exchange) {
+			if len(x.body.Raw) > 100_000 {
+				x.refuse(http.StatusRequestEntityTooLarge, "<html>Request Entity Too Large</html>")
+			} else {
+				x.send(a.spell(reply{text: "ok"})...)
+			}
+		}).session("s")
+		large := picture + strings.Repeat("x", 40_000)
+		s.askWith("remember me", s.upload("old.png", "image/png", large+"old"))
+		equal(t, "the run", s.askWith("look", s.upload("new.png", "image/png", large+"new")).text(), "ok")
+		equal(t, "only the new file is sent", s.sentFiles(a) == "image/png:"+large+"new", true)
+		for range 3 {
+			s.ask(strings.Repeat("long ", 2000))
+		}
+		equal(t, "the first prompt is sent", strings.Contains(s.request(-1).Raw, "remember me"), true)
+		equal(t, "requests, of which one was refused", s.count(), 6)
+	})
+}
+
+func TestAFileWithMoreTokensThanEstimatedDoesNotLowerTheLimitOfLaterRequests(t *testing.T) {
+	eachAPI(t, func(t *testing.T, a api) {
+		s := start(t, a, agent.Config{}, func(x exchange) {
+			if x.n > 0 && strings.Contains(x.body.Raw, base64.StdEncoding.EncodeToString([]byte(document))) {
+				x.refuse(http.StatusBadRequest, a.tooLong)
+			} else {
+				x.send(a.spell(reply{text: "ok"})...)
+			}
+		}).session("s")
+		s.askWith("read this", s.upload("a.pdf", "", document))
+		equal(t, "the run", s.ask("remember me").text(), "ok")
+		for range 3 {
+			s.ask(strings.Repeat("long ", 2000))
+		}
+		equal(t, "the prompt after the file is sent", strings.Contains(s.request(-1).Raw, "remember me"), true)
+	})
+}
+
+func TestACountThatFallsWithFilesIsNoSilentCut(t *testing.T) {
+	t.Parallel()
+	a := openaiAPI()
+	s := start(t, a, agent.Config{}, func(x exchange) {
+		// As when a large new picture takes the place of two older ones.
+		x.write(strings.Replace(stream(a.spell(reply{text: "ok"})...), `"prompt_tokens":11`, fmt.Sprint(`"prompt_tokens":`, 900-x.n), 1))
+	}).session("s")
+	s.askWith("remember me", s.upload("a.png", "image/png", picture))
+	s.askWith("look", s.upload("b.png", "image/png", picture))
+	s.ask("go on")
+	equal(t, "the whole conversation is sent", extends(s.request(-1), s.request(0)), true)
+}
+
 func TestFilesCountTowardTheContext(t *testing.T) {
 	eachAPI(t, func(t *testing.T, a api) {
 		s := start(t, a, agent.Config{ContextTokens: 6000}, func(x exchange) { x.send(a.spell(reply{text: "ok"})...) }).session("s")

@@ -108,9 +108,10 @@ func (s *step) cutSilently(estimate, count int) bool {
 	return count < words || grew && !unsteady && count <= s.memory.Count && count >= s.memory.Count*3/4
 }
 
-// hasUnsteadyCount reports whether a reply holds what providers count in one request and not in
-// the next: reasoning, also if it is encrypted or only signed, or what their own tools found.
+// hasUnsteadyCount reports whether a message holds what providers count in one request and not in
+// the next: reasoning, also if it is encrypted or only signed, or what their own tools found. Files
+// are such too, since a new one can take the place of older ones.
 func hasUnsteadyCount(m runtime.Message) bool {
-	signed := func(c runtime.Call) bool { return decode[keptCall](c.Private).Extra != nil }
-	return m.Reasoning != "" || decode[keptStep](m.Private).Private != nil || slices.ContainsFunc(m.Calls, signed)
+	unsteady := func(c runtime.Call) bool { return len(c.Files) > 0 || decode[keptCall](c.Private).Extra != nil }
+	return m.Reasoning != "" || len(m.Files) > 0 || decode[keptStep](m.Private).Private != nil || slices.ContainsFunc(m.Calls, unsteady)
 }

@@ -17,8 +17,10 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 )
 
-// maxPauses bounds how often a provider may pause one reply to run its own tools.
-const maxPauses = 20
+const (
+	// maxPauses bounds how often a provider may pause one reply to run its own tools.
+	maxPauses = 20
+)
 
 // step is what the requests of one step share.
 type step struct {
@@ -37,9 +39,8 @@ type step struct {
 	// first is the window that was refused, if one was, and fallbacks those yet to be tried.
 	first     *history.Window
 	fallbacks []history.Window
-	// unshrunk is the first window that was too long, if one was, and unshrunkBudget the budget that was remembered then.
-	unshrunk       *history.Window
-	unshrunkBudget int
+	// unshrunk is the first window that was too long, if one was.
+	unshrunk *history.Window
 }
 
 // load reads as much history as can be sent, under the newest memory that this model left in it.
@@ -166,25 +167,32 @@ func (s *step) adapt(fault *upstream.Fault) bool {
 	case fault.Retryable && (s.attempts < s.endpoint.Attempts || !s.stuck && fault.Code != upstream.CodeTooLong):
 		return false
 	case fault.Code == upstream.CodeTooLong:
-		return s.shrink()
+		return s.shrink(fault.Status == http.StatusRequestEntityTooLarge)
 	}
 	return s.fallBack()
 }
 
-// shrink sends less history. If that is not possible, a file is what is too long, so it starts again with fewer of those.
-func (s *step) shrink() bool {
+// shrink sends less history. Where bytes count, and not tokens, the files that the model has seen go first.
+// If no less is possible, a new file is what is too long, so it starts again with fewer of those.
+func (s *step) shrink(tooManyBytes bool) bool {
 	if s.unshrunk == nil {
-		s.unshrunk, s.unshrunkBudget = new(s.window), s.memory.Budget
+		s.unshrunk = new(s.window)
+	}
+	if lighter, ok := s.window.WithoutOldFiles(); ok && tooManyBytes {
+		s.window = lighter
+		return true
 	}
 	size := s.window.Runs.Tokens()
 	s.window.Budget = size * 2 / 3
-	s.window, s.memory.Budget = s.window.Fit(), s.window.Budget
-	if s.window.Runs.Tokens() < size {
+	if !s.window.Runs.HasFiles() { // The estimate of a file is too rough to learn a limit from.
+		s.memory.Budget = s.window.Budget
+	}
+	if s.window = s.window.Fit(); s.window.Runs.Tokens() < size {
 		return true
 	}
 	without := s.unshrunk.WithoutFiles()
 	if without != nil {
-		s.window, s.memory.Budget, s.unshrunk = without[0], s.unshrunkBudget, nil
+		s.window, s.unshrunk = without[0], nil
 	}
 	return without != nil
 }

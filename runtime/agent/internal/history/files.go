@@ -103,38 +103,54 @@ func withoutSuspectFiles(run runtime.Exchange) runtime.Exchange {
 	return run
 }
 
+// HasFiles reports whether any file of r is sent.
+func (r Runs) HasFiles() bool {
+	return slices.ContainsFunc(r.Messages(), func(m runtime.Message) bool {
+		return slices.ContainsFunc(filesOf(m), func(f protocol.File) bool { return !leftOut(f) })
+	})
+}
+
+// fileKeys sorts the files that are sent: the documents and the pictures that the provider has yet to accept, and all others.
+func (r Runs) fileKeys() (documents, pictures, proven []string) {
+	accepted := false
+	for _, m := range slices.Backward(r.Messages()) {
+		for _, f := range filesOf(m) {
+			switch key := FileKey(f); {
+			case leftOut(f), slices.Contains(documents, key), slices.Contains(pictures, key):
+			case accepted:
+				proven = append(proven, key)
+			case protocol.RasterImage(f.MediaType):
+				pictures = append(pictures, key)
+			default:
+				documents = append(documents, key)
+			}
+		}
+		accepted = accepted || m.Private != nil
+	}
+	return documents, pictures, proven
+}
+
+func (w Window) without(fileKeys ...[]string) Window {
+	edits := map[string]Edit{}
+	for _, key := range slices.Concat(fileKeys...) {
+		edits[key] = Omit
+	}
+	return w.with(edits)
+}
+
+// WithoutOldFiles leaves out the files that the model has seen already, and reports whether there were any.
+func (w Window) WithoutOldFiles() (Window, bool) {
+	_, _, proven := w.Runs.fileKeys()
+	return w.without(proven), proven != nil
+}
+
 // WithoutFiles gives the windows to try after a refusal that a file may have caused, with ever more of
 // them left out: of those that the provider has yet to accept the documents, the pictures, and both; then all.
 func (w Window) WithoutFiles() (tries []Window) {
-	var documents, pictures, proven []protocol.File
-	accepted := false
-	sort := func(files []protocol.File) {
-		for _, f := range files {
-			switch {
-			case leftOut(f):
-			case accepted:
-				proven = append(proven, f)
-			case protocol.RasterImage(f.MediaType):
-				pictures = append(pictures, f)
-			default:
-				documents = append(documents, f)
-			}
-		}
-	}
-	for _, m := range slices.Backward(w.Runs.Messages()) {
-		for _, call := range m.Calls {
-			sort(call.Files)
-		}
-		sort(m.Files)
-		accepted = accepted || m.Private != nil
-	}
-	try := func(worthIt bool, files ...[]protocol.File) {
-		edits := map[string]Edit{}
-		for _, f := range slices.Concat(files...) {
-			edits[FileKey(f)] = Omit
-		}
+	documents, pictures, proven := w.Runs.fileKeys()
+	try := func(worthIt bool, fileKeys ...[]string) {
 		if worthIt {
-			tries = append(tries, w.with(edits))
+			tries = append(tries, w.without(fileKeys...))
 		}
 	}
 	try(documents != nil, documents)
