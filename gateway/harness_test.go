@@ -223,17 +223,20 @@ func (p pipes) Close() error {
 	return nil
 }
 
-// dial opens a socket whose server end is wrapped, unless wrap is nil.
-func (p pipes) dial(t *testing.T, wrap func(net.Conn) net.Conn) *gatewaytest.Socket {
-	transport := &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+// client makes connections whose server end is wrapped, unless wrap is nil.
+func (p pipes) client(wrap func(net.Conn) net.Conn) *http.Client {
+	return &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
 		client, server := net.Pipe()
 		if wrap != nil {
 			server = wrap(server)
 		}
 		p.accepted <- server
 		return client, nil
-	}}
-	return gatewaytest.Dial(t, "ws://localhost/ws", &websocket.DialOptions{HTTPClient: &http.Client{Transport: transport}})
+	}}}
+}
+
+func (p pipes) dial(t *testing.T, wrap func(net.Conn) net.Conn) *gatewaytest.Socket {
+	return gatewaytest.Dial(t, "ws://localhost/ws", &websocket.DialOptions{HTTPClient: p.client(wrap)})
 }
 
 // servePipes is like serve, for a test in fake time.

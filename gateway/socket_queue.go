@@ -14,9 +14,12 @@ import (
 const (
 	// overdueAfter lies far above what a store takes, and below what a client allows for a pong.
 	overdueAfter = time.Second
-	// A socket's frames are read ahead of their answers, up to these bounds.
-	aheadFrames = 256
+	// A socket's frames are read ahead of their answers, up to these bounds. They leave
+	// room for a ping behind a resume and a command for each session of a full socket.
+	aheadFrames = 2048
 	aheadBytes  = 1 << 20
+	// Only the first frontFrames of them may start, which bounds the work of finding those whose turn has come.
+	frontFrames = 256
 	// aheadPages of history may wait to be sent before no further one is read.
 	aheadPages = 4
 	// storeReads bounds the resume and history frames that are carried out at once, all but one of which are overdue.
@@ -28,7 +31,8 @@ const (
 // The socket's mutex guards the fields that change.
 type reply struct {
 	frameType, id, sessionID string
-	size                     int32
+	// size counts toward aheadBytes. A ping has none, and waits for none.
+	size int32
 	// request is set until dispatch has returned, and started says that dispatch is due or running.
 	request *request
 	started bool
@@ -64,7 +68,7 @@ func (r *reply) waiting() bool { return r.request != nil && !r.started }
 func (s *socket) enqueue(r *reply) (who *Principal, open bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for !s.muted && (len(s.replies) >= aheadFrames || s.queued >= aheadBytes) {
+	for !s.muted && (len(s.replies) >= aheadFrames || r.size > 0 && s.queued >= aheadBytes) {
 		s.room.Wait()
 	}
 	if s.muted {
@@ -131,14 +135,15 @@ func (s *socket) startLocked() (ready []*reply) {
 	if s.unfinished == 0 {
 		return nil
 	}
+	front := s.frontLocked()
 	var load readLoad
-	for _, r := range s.replies {
+	for _, r := range front {
 		if r.started {
 			load.add(r)
 		}
 	}
 	barriers := map[string]barrier{}
-	for i, r := range s.replies {
+	for i, r := range front {
 		ahead := barriers[r.sessionID]
 		if r.waiting() && s.mayStartLocked(r, i == 0, ahead, load) {
 			r.started, ready = true, append(ready, r)
@@ -147,6 +152,15 @@ func (s *socket) startLocked() (ready []*reply) {
 		barriers[r.sessionID] = max(ahead, r.barrier())
 	}
 	return ready
+}
+
+// frontLocked gives the replies that may start. Once none is sent, those that have been dispatched make way.
+func (s *socket) frontLocked() []*reply {
+	front := s.replies
+	for s.muted && len(front) > 0 && front[0].request == nil {
+		front = front[1:]
+	}
+	return front[:min(len(front), frontFrames)]
 }
 
 func (r *reply) barrier() barrier {

@@ -58,7 +58,10 @@ func (s *socket) take(data []byte, isText bool) bool {
 	if !isText {
 		err = protocol.Errorf(protocol.BadFrame, "expected a text frame, not a binary one")
 	}
-	r := &reply{frameType: frame.Type, id: frame.ID, sessionID: frame.SessionID, size: int32(min(len(data), aheadBytes))}
+	r := &reply{frameType: frame.Type, id: frame.ID, sessionID: frame.SessionID}
+	if frame.Type != protocol.Ping {
+		r.size = int32(min(len(data), aheadBytes))
+	}
 	who, open := s.enqueue(r)
 	switch {
 	case !open:

@@ -83,9 +83,11 @@ func TestAPromptThatWaitsBehindAReadIsNotLostWithItsSocket(t *testing.T) {
 		}
 	}}})
 	socket, fault := server.dial(), store.hang("a")
-	for _, frame := range []protocol.Frame{windowOf("a"), historyOf("a"), promptOf("a", "r2", "/stream 1 0")} {
-		socket.Send(frame)
+	socket.Send(windowOf("a"))
+	for range 300 { // more than may start at once
+		socket.Send(historyOf("a"))
 	}
+	socket.Send(promptOf("a", "r2", "/stream 1 0"))
 	require.NoError(t, socket.Close(websocket.StatusNormalClosure, ""))
 	fault.mend()
 	rtest.Session{T: t, Runtime: server.rt, Key: keyOf("a")}.Until(rtest.Ended("r2"))

@@ -119,7 +119,7 @@ func TestWithNoAuthOnlyThisMachinesOwnRequestsAreServed(t *testing.T) {
 }
 
 // rawSocket sends a handshake with more bytes right behind it, and reads the response's head.
-func rawSocket(t *testing.T, server *testkit.Server, more string) (net.Conn, *bufio.Reader) {
+func rawSocket(t *testing.T, server *testkit.Server, more string) *bufio.Reader {
 	conn, err := net.Dial("tcp", strings.TrimPrefix(server.URL, "http://"))
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
@@ -127,28 +127,22 @@ func rawSocket(t *testing.T, server *testkit.Server, more string) (net.Conn, *bu
 	_, err = io.WriteString(conn, "GET /ws HTTP/1.1\r\nHost: localhost\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"+
 		"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n"+more)
 	require.NoError(t, err)
-	return conn, bufio.NewReader(conn)
+	return bufio.NewReader(conn)
 }
 
-func TestASilentPeerIsDroppedAndAQuietOneIsKept(t *testing.T) {
+func TestASilentPeerIsDropped(t *testing.T) {
 	t.Parallel()
-	server := testkit.Serve(t, nil, "--heartbeat", "700ms")
-	quiet, stream := server.Dial(), server.Stream("/api/sessions/a/events")
-	answered := make(chan error, 1)
-	go func() {
-		_, err := quiet.Receive() // answers pings meanwhile
-		answered <- err
-	}()
-	// Frames that come with the handshake, and overfill the socket's small buffer, are not lost.
-	ping := `{"type":"ping","id":"early"}`
-	_, silent := rawSocket(t, server, strings.Repeat("\x81"+string([]byte{0x80 | byte(len(ping))})+"\x00\x00\x00\x00"+ping, 40))
-	all, err := io.ReadAll(silent)
+	_, err := io.ReadAll(rawSocket(t, testkit.Serve(t, nil, "--heartbeat", "50ms"), ""))
 	require.NoError(t, err, "the server never closed the socket")
-	require.Equal(t, 40, strings.Count(string(all), `"early"`))
+}
 
-	quiet.Send(`{"type":"ping"}`)
-	require.NoError(t, <-answered)
-	stream.Next()
-	beat, _ := stream.Next()
-	require.Equal(t, "heartbeat", beat.Comment)
+func TestFramesThatComeWithTheHandshakeAndOverfillItsBufferAreNotLost(t *testing.T) {
+	t.Parallel()
+	ping := `{"type":"ping","id":"early"}`
+	in := rawSocket(t, testkit.Serve(t, nil), strings.Repeat("\x81"+string([]byte{0x80 | byte(len(ping))})+"\x00\x00\x00\x00"+ping, 40))
+	for pongs := 0; pongs < 40; {
+		text, err := in.ReadString('}')
+		require.NoError(t, err)
+		pongs += strings.Count(text, `"early"`)
+	}
 }

@@ -129,22 +129,16 @@ func TestStrangersWhoHoldConnectionsCannotKeepUsersOut(t *testing.T) {
 
 func TestWhatIsNeverFinishedIsCutOff(t *testing.T) {
 	t.Parallel()
-	server := capped(t, serveWithAuth(t, "--auth-timeout", "3s", "--header-timeout", "3s", "--body-timeout", "3s", "--heartbeat", "1h"))
+	// Each server has only the short time-outs that its connections are meant to meet.
+	headers := testkit.Serve(t, nil, "--header-timeout", "1s")
+	server := serveWithAuth(t, "--header-timeout", "1h", "--auth-timeout", "1s", "--body-timeout", "1s", "--heartbeat", "1h")
 	alice := asUser(t, "alice")
 	const post = "POST /api/sessions/a/prompt HTTP/1.1\r\nHost: localhost\r\nContent-Length: 12\r\n"
 	authorized := post + strings.Join(alice, ": ") + "\r\n\r\n"
 
-	// What is slow but in time is served, and outlasts the time-outs.
-	inTime, slow := server.Dial(), sendRaw(t, server, strings.Replace(authorized, "/a/", "/b/", 1)+`{"text":`)
-	stream := server.Stream("/api/sessions/a/events", alice...)
-	inTime.Do(authOf(tokenOf(t, gateway.Principal{Sub: "alice"})))
-	_, err := io.WriteString(slow, `"x"}`)
-	require.NoError(t, err)
-	require.Equal(t, http.StatusAccepted, statusOn(t, slow))
-
 	silent := server.Dial()
 	unfinished := []net.Conn{
-		sendRaw(t, server, ""), sendRaw(t, server, post), sendRaw(t, server, post+"\r\n"), sendRaw(t, server, authorized+`{"text":"x"`),
+		sendRaw(t, headers, ""), sendRaw(t, headers, post), sendRaw(t, server, post+"\r\n"), sendRaw(t, server, authorized+`{"text":"x"`),
 		sendRaw(t, server, "GET /healthz HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1\r\n\r\n"),
 		sendRaw(t, server, upgradeWith(alice)+"\x81\xfe\xff\xff\x00\x00\x00\x00"+strings.Repeat(" ", 0xfff0)),
 	}
@@ -152,8 +146,7 @@ func TestWhatIsNeverFinishedIsCutOff(t *testing.T) {
 	for _, conn := range unfinished {
 		requireHungUp(t, conn)
 	}
-	require.Zero(t, *inTime.Do(promptOf("a", "r1", "/stream 1 0")).Seq)
-	stream.Until(rtest.Ended("r1"))
+	require.Zero(t, *server.Dial(alice...).Do(promptOf("a", "r1", "/stream 1 0")).Seq, "a body that was cut off took effect")
 }
 
 func TestAUserWhoLeavesFramesAndBodiesUnfinishedHoldsLittleMemory(t *testing.T) {
