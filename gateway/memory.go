@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"net/http"
 	"slices"
 	"time"
 
@@ -25,6 +26,22 @@ func (g *Gateway) reserve(ctx context.Context, who *Principal) (*runtime.Hold, *
 		return nil, errNoRoom
 	}
 	return hold, nil
+}
+
+// serveLarge answers with what read gives, which counts against its user until it has been sent.
+func (g *Gateway) serveLarge(w http.ResponseWriter, r *http.Request, who *Principal, read func(*runtime.Hold) (any, *protocol.Error)) *protocol.Error {
+	hold, err := g.reserve(r.Context(), who)
+	if err != nil {
+		return err
+	}
+	defer hold.Release()
+	page, err := read(hold)
+	if err == nil {
+		body := protocol.AppendJSON(nil, page)
+		hold.Resize(cap(body))
+		writeEncoded(w, http.StatusOK, body)
+	}
+	return err
 }
 
 // pageBytes is the size of an answer's events.

@@ -40,22 +40,16 @@ func (g *Gateway) servePage(w http.ResponseWriter, r *http.Request, who *Princip
 	if err := readListQuery(r, &q); err != nil {
 		return err
 	}
-	hold, err := g.reserve(r.Context(), who)
-	if err != nil {
-		return err
-	}
-	defer hold.Release()
-	page, err := g.rt.List(r.Context(), q)
-	if err != nil {
-		return err
-	}
-	for i := 0; i < len(page.Sessions) && withSpace && !q.AllSpaces; i++ {
-		page.Sessions[i].Space = q.Space
-	}
-	body := protocol.AppendJSON(nil, page)
-	hold.Resize(cap(body))
-	writeEncoded(w, http.StatusOK, body)
-	return nil
+	return g.serveLarge(w, r, who, func(*runtime.Hold) (any, *protocol.Error) {
+		page, err := g.rt.List(r.Context(), q)
+		if err != nil {
+			return nil, err
+		}
+		for i := 0; i < len(page.Sessions) && withSpace && !q.AllSpaces; i++ {
+			page.Sessions[i].Space = q.Space
+		}
+		return page, nil
+	})
 }
 
 func readListQuery(r *http.Request, q *runtime.ListQuery) *protocol.Error {
@@ -160,11 +154,7 @@ func (g *Gateway) serveEraseSpace(w http.ResponseWriter, r *http.Request, who *P
 const forkBytes = 4 << 20
 
 func (g *Gateway) serveFork(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
-	from, err := g.sessionOf(r, who, write)
-	if err != nil {
-		return err
-	}
-	members, err := g.readBody(w, r, who)
+	from, members, err := g.sessionAndBody(w, r, who, write)
 	if err != nil {
 		return err
 	}
@@ -197,6 +187,16 @@ func (g *Gateway) sessionOf(r *http.Request, who *Principal, n need) (runtime.Ke
 	return g.authorize(who, n, id)
 }
 
+// sessionAndBody reads a body only once who may do that to the route's session.
+func (g *Gateway) sessionAndBody(w http.ResponseWriter, r *http.Request, who *Principal, n need) (runtime.Key, protocol.Members, *protocol.Error) {
+	key, err := g.sessionOf(r, who, n)
+	if err != nil {
+		return key, nil, err
+	}
+	members, err := g.readBody(w, r, who)
+	return key, members, err
+}
+
 func (g *Gateway) serveMessages(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
 	key, err := g.sessionOf(r, who, read)
 	if err != nil {
@@ -206,26 +206,11 @@ func (g *Gateway) serveMessages(w http.ResponseWriter, r *http.Request, who *Pri
 	if err != nil {
 		return err
 	}
-	hold, err := g.reserve(r.Context(), who)
-	if err != nil {
-		return err
-	}
-	defer hold.Release()
-	page, err := g.rt.Messages(r.Context(), key, q, hold)
-	if err == nil {
-		body := protocol.AppendJSON(nil, page)
-		hold.Resize(cap(body))
-		writeEncoded(w, http.StatusOK, body)
-	}
-	return err
+	return g.serveLarge(w, r, who, func(hold *runtime.Hold) (any, *protocol.Error) { return g.rt.Messages(r.Context(), key, q, hold) })
 }
 
 func (g *Gateway) serveWriteIn(w http.ResponseWriter, r *http.Request, who *Principal) *protocol.Error {
-	key, err := g.sessionOf(r, who, admin)
-	if err != nil {
-		return err
-	}
-	members, err := g.readBody(w, r, who)
+	key, members, err := g.sessionAndBody(w, r, who, admin)
 	if err != nil {
 		return err
 	}
