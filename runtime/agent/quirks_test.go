@@ -54,7 +54,6 @@ func TestDialectsOfChatCompletions(t *testing.T) {
 		"a long line":          {stream(delta(`"content":"`+long+`"`), stop), long},
 		"reasoning twice":      {stream(delta(`"reasoning":"Hm","reasoning_content":"Hm"`), delta(`"reasoning":"m"`), hi, stop), "Hmm | Hi"},
 		"content as parts":     {stream(delta(`"content":[{"type":"thinking","thinking":[{"type":"text","text":"Hm"}]},{"type":"text","text":"Hi"}]`), stop), "Hm | Hi"},
-		"a refusal":            {stream(delta(`"content":null,"refusal":"No."`), stop), "No."},
 		"split pair":           {stream(delta(`"content":"a\uD83D"`), delta(`"content":"\ude00\\ud83d"`), delta(`"content":"\ud83d"`), stop), `a😀\ud83d` + "\uFFFD"},
 		"split bytes":          {stream(delta("\"content\":\"\xf0\x9f\""), delta("\"content\":\"\x98\x80\""), stop), "😀"},
 		"awkward characters":   {stream(delta(`"content":"\u0000\u2028<script>"`), stop), "\x00\u2028<script>"},
@@ -71,6 +70,14 @@ func TestFinishReasonsThatAreNoSuccess(t *testing.T) {
 		_, got := afterBody(t, openaiAPI(), stream(calling, finish(reason), "[DONE]"))
 		equal(t, reason, got.ending()+got.calls(), want)
 	}
+}
+
+func TestTheTextOfARefusalIsShownAndEndsAsFiltered(t *testing.T) {
+	t.Parallel()
+	_, got := afterBody(t, openaiAPI(), stream(delta(`"content":null,"refusal":""`), delta(`"refusal":"No."`), finish("stop")))
+	equal(t, "a refusal", got.String(), "No. | completed content_filter")
+	_, got = afterBody(t, openaiAPI(), stream(delta(`"content":"Hi","refusal":null`), delta(`"refusal":""`), finish("stop")))
+	equal(t, "an empty one", got.String(), "Hi | completed stop")
 }
 
 func TestUsageIsFoundOrEstimated(t *testing.T) {

@@ -17,7 +17,9 @@ type chunkReader struct {
 	// named says that the reply has told which model wrote it.
 	named bool
 	// early says that a finish reason came before the reply's end, so that none can be relied on.
-	early            bool
+	early bool
+	// refused says that some of the text came as a refusal, which ends with "stop" all the same.
+	refused          bool
 	reasoningContent bool
 	details          []*detail
 	citedBytes       int
@@ -94,6 +96,9 @@ func (r *chunkReader) choice(choice, chunk gjson.Result) (_ upstream.StreamState
 	if r.reply.Finish == "" || r.reply.Finish == chat.FinishStop {
 		r.reply.Finish = chat.FinishReason(finish)
 	}
+	if r.refused {
+		r.reply.Finish = chat.FinishFiltered
+	}
 	if r.early || !began {
 		return upstream.MayEnd, err
 	}
@@ -106,7 +111,7 @@ func (r *chunkReader) delta(delta gjson.Result) (progress bool, err error) {
 		switch key.Str {
 		case "content", "refusal":
 			if value.Str != "" || key.Str == "content" && value.Type != gjson.Null && value.Type != gjson.String {
-				content = value
+				content, r.refused = value, r.refused || key.Str == "refusal"
 			}
 		case "reasoning_content", "reasoning": // A server that sends both sends the same text in each.
 			if !r.reasoningContent && key.Str == "reasoning_content" && value.Type == gjson.String {
