@@ -104,7 +104,7 @@ func TestMetricsCountWhatHappenedAndGainNoSeries(t *testing.T) {
 			`holdfast_sockets{transport="websocket"}`: 1, `holdfast_sockets{transport="sse"}`: 1,
 			`holdfast_runs_total{outcome="completed"}`: 1, `holdfast_runs_total{outcome="failed"}`: 1, `holdfast_runs_total{outcome="cancelled"}`: 1,
 			`holdfast_refusals_total{code="bad_frame"}`: 1, `holdfast_refusals_total{code="unauthorized"}`: 1,
-			`holdfast_resumes_total`: 1, `holdfast_resets_total{reason="diverged"}`: 1,
+			`holdfast_refusals_total{code="refused"}`: 0, `holdfast_resumes_total`: 1, `holdfast_resets_total{reason="diverged"}`: 1,
 			`holdfast_first_token_seconds_count`: 3, `holdfast_events_total`: float64(len(socket.Events)),
 		})
 		assert.Positive(c, got["holdfast_commit_seconds_sum"])

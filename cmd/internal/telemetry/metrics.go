@@ -33,7 +33,7 @@ func observe(version string, rt *runtime.Observer, gw *gateway.Observer, log *lo
 		protocol.ResetWindow, protocol.ResetTrimmed, protocol.ResetDiverged, protocol.ResetDeleted)
 	gw.Refused = counter(m, "refusals_total", "Frames and requests that were answered with an error.", "code",
 		protocol.BadFrame, protocol.UnsupportedVersion, protocol.Unauthorized, protocol.Forbidden, protocol.NotFound, protocol.Busy,
-		protocol.Conflict, protocol.TooLarge, protocol.RateLimited, protocol.Unavailable, protocol.Internal)
+		protocol.Conflict, protocol.TooLarge, protocol.Refused, protocol.RateLimited, protocol.Unavailable, protocol.Internal)
 
 	committed := m.timer("commit_seconds", "The time that the store takes to make a batch durable.",
 		.0005, .001, .0025, .005, .01, .025, .05, .1, .25, .5, 1, 5)
