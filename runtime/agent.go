@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -41,7 +42,10 @@ func (f AgentFunc) Step(ctx context.Context, turn *Turn) error { return f(ctx, t
 // Tool is something that an agent can ask the runtime to run.
 type Tool struct {
 	// Name is how the agent asks for it. Model APIs take up to 64 of A-Z a-z 0-9 _ -.
-	Name        string
+	Name string
+	// ID tells it from all other tools, where its name may change or pass to another. A call
+	// runs the tool with the ID that it was made for, or none. The default is Name.
+	ID          string
 	Description string
 	// Schema is the JSON Schema of the arguments, for the model.
 	Schema json.RawMessage
@@ -58,6 +62,8 @@ type Tool struct {
 	// ends when the run is cancelled or the tool times out.
 	Run func(ctx context.Context, call Invocation) (any, error)
 }
+
+func (t Tool) id() string { return shortRef(cmp.Or(t.ID, t.Name)) }
 
 // RunInfo says whose run an agent or a tool works for.
 type RunInfo struct {

@@ -23,6 +23,8 @@ type NamedAgent struct {
 	// UserTools gives further tools for one run's user. It is called before each
 	// step and each tool call, and may block. All other tools win over it on a name.
 	UserTools func(ctx context.Context, run RunInfo) []Tool
+	// Reserved reports whether a prompt's tool must not have that name, though no tool of the run has it now.
+	Reserved func(name string) bool
 }
 
 // codeUnknownAgent fails a run whose agent this instance does not have.
@@ -100,7 +102,9 @@ func (a *NamedAgent) toolsFor(ctx context.Context, p prepared) []Tool {
 
 func (p prepared) clientTools() (tools []Tool) {
 	for _, tool := range p.declared {
-		tools = append(tools, Tool{Name: tool.Name, Description: tool.Description, Schema: tool.Schema, Client: true})
+		if p.agent.Reserved == nil || !p.agent.Reserved(tool.Name) {
+			tools = append(tools, Tool{Name: tool.Name, Description: tool.Description, Schema: tool.Schema, Client: true})
+		}
 	}
 	return tools
 }

@@ -137,7 +137,9 @@ func (e *execution) runTool(view logread.View, c machine.OpenCall) {
 	e.supervise(p.ctx, op, cfg.ToolTimeout,
 		func(ctx context.Context) (any, error) {
 			tools := p.agent.toolsFor(ctx, p)
-			i := slices.IndexFunc(tools, func(tool Tool) bool { return tool.Name == event.Data.Name && !tool.Client })
+			i := slices.IndexFunc(tools, func(tool Tool) bool {
+				return !tool.Client && (tool.id() == c.Tool || c.Tool == "" && tool.Name == event.Data.Name)
+			})
 			if i < 0 || ctx.Err() != nil {
 				return resultOf(nil, errToolGone, cfg.Limits.ToolOutputBytes), errToolGone
 			}

@@ -93,7 +93,7 @@ func (t *Turn) Call(req CallRequest) {
 	case !object:
 		call.Refusal = "The tool did not run: its arguments were cut short, nested too deep, or were not a JSON object."
 	default:
-		call.NeedsApproval, call.Client = t.Tools[i].NeedsApproval, t.Tools[i].Client
+		call.Tool, call.NeedsApproval, call.Client = t.Tools[i].id(), t.Tools[i].NeedsApproval, t.Tools[i].Client
 	}
 	if call.Name == "" {
 		call.Name = "unnamed"

@@ -49,6 +49,7 @@ type Toolbox struct {
 	pool     pool
 	opts     Options
 	catalog  catalog
+	reserved reservedNames
 	logQueue *logqueue.Queue
 }
 
@@ -57,6 +58,7 @@ func Start(ctx context.Context, servers []Server, opts Options) (*Toolbox, error
 	box := &Toolbox{catalog: catalog{known: map[*source]map[string]*entry{}, taken: map[string]bool{}}}
 	opts.Log, box.logQueue = logqueue.New(opts.Log)
 	box.opts = opts
+	box.reserved = reservedNames{offered: map[string]map[string]bool{}, failed: map[string]bool{}}
 	box.pool = pool{
 		limit: cmp.Or(opts.UserConnections, 1000), idle: cmp.Or(opts.UserIdle, 5*time.Minute),
 		held: map[runtime.CredentialsRequest]*pooled{}, freed: make(chan struct{}),
@@ -98,6 +100,7 @@ func (b *Toolbox) Offer(agent *runtime.NamedAgent, servers ...string) {
 	perUser := slices.DeleteFunc(slices.Clone(b.perUser), func(s Server) bool { return !slices.Contains(servers, s.Name) })
 	if len(perUser) > 0 {
 		agent.UserTools = func(ctx context.Context, run runtime.RunInfo) []runtime.Tool { return b.userTools(ctx, perUser, run) }
+		agent.Reserved = func(name string) bool { return b.reserved.has(servers, name) }
 	}
 }
 

@@ -3,6 +3,7 @@ package mcp
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -164,7 +165,8 @@ func forModel(tool *sdk.Tool) bool {
 func (s *source) tool(tool *sdk.Tool, instructions string) runtime.Tool {
 	name := tool.Name
 	return runtime.Tool{
-		Name: name, Description: tool.Description, Schema: upstream.Marshal(tool.InputSchema), Instructions: instructions,
+		Name: name, ID: fmt.Sprintf("%q %s", s.Name, name),
+		Description: tool.Description, Schema: upstream.Marshal(tool.InputSchema), Instructions: instructions,
 		// A server's annotations are its own claim, and count for nothing here.
 		NeedsApproval: !slices.Contains(s.Allow, name),
 		Run: func(ctx context.Context, call runtime.Invocation) (any, error) {

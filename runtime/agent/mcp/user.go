@@ -101,16 +101,17 @@ func (u *userSource) run(ctx context.Context, name string, call runtime.Invocati
 func (b *Toolbox) userTools(ctx context.Context, servers []Server, run runtime.RunInfo) []runtime.Tool {
 	ctx, cancel := context.WithTimeout(ctx, userListTimeout)
 	defer cancel()
-	listings := make([]listing, len(servers))
+	listings, answered := make([]listing, len(servers)), make([]bool, len(servers))
 	var wg sync.WaitGroup
 	for i, server := range servers {
 		wg.Go(func() {
 			err := b.asUser(ctx, server, run, func(u *userSource) error {
 				tools, err := u.current(ctx)
-				listings[i] = listing{u.source, slices.Clone(tools)}
+				listings[i], answered[i] = listing{u.source, slices.Clone(tools)}, err == nil && !u.refused.Load()
 				return err
 			})
 			if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+				b.reserved.noteFailure(server.Name)
 				b.opts.Log.Error().Str("mcpServer", server.Name).Str("user", run.User).Err(err).Msg("MCP server's tools could not be listed for a user")
 			}
 			for n, tool := range listings[i].tools {
@@ -127,6 +128,11 @@ func (b *Toolbox) userTools(ctx context.Context, servers []Server, run runtime.R
 		}
 	}
 	names.update(slices.DeleteFunc(listings, func(l listing) bool { return l.from == nil })...)
+	for i, server := range servers {
+		if answered[i] {
+			b.reserved.add(server.Name, names.toolsOf([]string{server.Name}))
+		}
+	}
 	return names.tools()
 }
 

@@ -17,8 +17,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/mcp"
+	"github.com/holdfast-gateway/holdfast/runtime/runtimetest"
+	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -32,7 +35,7 @@ type userServer struct {
 	sessions sync.Map
 }
 
-func startUserServer(t *testing.T, opts mcp.Options, alsoAs ...string) *userServer {
+func startUserServer(t *testing.T, opts mcp.Options, names ...string) *userServer {
 	s := &userServer{}
 	handler := sdk.NewStreamableHTTPHandler(func(r *http.Request) *sdk.Server {
 		user := r.Header.Get("Holdfast-User")
@@ -65,7 +68,9 @@ func startUserServer(t *testing.T, opts mcp.Options, alsoAs ...string) *userServ
 		handler.ServeHTTP(w, r)
 	}))
 	t.Cleanup(web.Close)
-	names := append([]string{"billing"}, alsoAs...)
+	if names == nil {
+		names = []string{"billing"}
+	}
 	var servers []mcp.Server
 	for _, name := range names {
 		servers = append(servers, mcp.Server{Name: name, URL: web.URL, PerUser: true})
@@ -181,7 +186,69 @@ func TestANameDoesNotPassToAnotherServersToolWhenOneIsClosedToTheUser(t *testing
 				return nil, &runtime.Refusal{Code: "unlinked"}
 			}
 			return tokenOf(ctx, who)
-		}}, "mail")
+		}}, "billing", "mail")
 		require.Equal(t, []string{open + "__only_ann", open + "__whoami"}, slices.Sorted(maps.Keys(s.tools(t, "ann"))))
+	}
+}
+
+// session starts a runtime whose agent has the server's tools.
+func (s *userServer) session(t *testing.T, store runtime.Store, step func(*runtime.Turn)) runtimetest.Session {
+	s.Name, s.Agent = "agent", runtime.AgentFunc(func(_ context.Context, turn *runtime.Turn) error {
+		step(turn)
+		return nil
+	})
+	return runtimetest.Open(t, runtimetest.Start(t, runtime.Config{Store: store, Agents: []runtime.NamedAgent{s.NamedAgent}}), "a")
+}
+
+func TestAnApprovalRunsTheToolThatItWasAskedForWhateverHasItsNameAfterARestart(t *testing.T) {
+	callOnce := func(turn *runtime.Turn) {
+		if turn.Step == 0 {
+			turn.Call(runtime.CallRequest{Name: "whoami"})
+		}
+	}
+	opts := mcp.Options{Credentials: func(ctx context.Context, who runtime.CredentialsRequest) (map[string]string, error) {
+		headers, err := tokenOf(ctx, who)
+		headers["X-Ask"] = who.Server
+		return headers, err
+	}}
+	for servers, want := range map[string]string{"mail": "no longer available", "mail billing": "[redacted] billing"} {
+		store, err := embedded.OpenMemory()
+		require.NoError(t, err)
+		t.Cleanup(func() { _ = store.Close() })
+		s := startUserServer(t, opts, "billing").session(t, store, callOnce)
+		s.Prompt("r", "who am I?")
+		asked := runtimetest.All(s.Until(runtimetest.Is(protocol.ApprovalRequested)), protocol.ApprovalRequested)[0]
+		s.Runtime.Close()
+
+		s = startUserServer(t, opts, strings.Fields(servers)...).session(t, store, callOnce)
+		s.Do(protocol.Frame{Type: protocol.Approve, ApprovalID: asked.ApprovalID, Approved: new(true)})
+		assert.Contains(t, string(runtimetest.All(s.Until(runtimetest.Ended("r")), protocol.ToolResult)[0].Output), want)
+	}
+}
+
+func TestABrowsersToolDoesNotTakeTheNameOfOneThatTheUserCannotReach(t *testing.T) {
+	down, refusal := errors.New("it is down"), &runtime.Refusal{Code: "unlinked"}
+	for _, c := range []struct {
+		failure error
+		// known says that the server has listed its tools for somebody else.
+		known bool
+		want  string
+	}{{down, true, "locate "}, {refusal, true, "locate "}, {down, false, ""}, {refusal, false, "whoami locate "}} {
+		server := startUserServer(t, mcp.Options{Credentials: func(ctx context.Context, who runtime.CredentialsRequest) (map[string]string, error) {
+			if who.User != "ann" {
+				return nil, c.failure
+			}
+			return tokenOf(ctx, who)
+		}})
+		if c.known {
+			require.Contains(t, server.tools(t, "ann"), "whoami")
+		}
+		s := server.session(t, nil, func(turn *runtime.Turn) {
+			for _, tool := range turn.Tools {
+				turn.Text(tool.Name + " ")
+			}
+		})
+		s.Do(protocol.Frame{Type: protocol.Prompt, RunID: "r", Text: "hi", Tools: []protocol.ClientTool{{Name: "whoami"}, {Name: "locate"}}})
+		assert.Equal(t, c.want, runtimetest.Text(s.Until(runtimetest.Ended("r"))), "%+v", c)
 	}
 }

@@ -124,7 +124,7 @@ func (d *Decision) endStep(end EndStep) {
 	r.endAttempts(len(end.Questions) > 0)
 	ids := make([]string, len(end.Calls))
 	for i, planned := range end.Calls {
-		c := OpenCall{Phase: cleared}
+		c := OpenCall{Phase: cleared, Tool: planned.Tool}
 		if planned.NeedsApproval {
 			c.Phase = waiting
 		} else if planned.Client {

@@ -108,6 +108,7 @@ func (n Note) Bytes() int {
 // PlannedCall is a request that has been checked against the tools.
 type PlannedCall struct {
 	types.CallRequest
+	Tool          string // as in [OpenCall]
 	NeedsApproval bool
 	Client        bool
 	Refusal       string // why it cannot run

@@ -119,6 +119,8 @@ type OpenCall struct {
 	Phase    phase  `json:"phase"`
 	Ref      string `json:"ref,omitempty"`
 	Subagent string `json:"subagent,omitempty"`
+	// Tool is the ID of the tool to run. A call that was stored without one goes by its name.
+	Tool string `json:"tool,omitempty"`
 
 	// Claim is the id of the claim that was granted, for a reported or a delegated call. ExpiresAt ends the second kind.
 	Claim     string `json:"claim,omitempty"`
