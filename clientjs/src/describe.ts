@@ -9,7 +9,9 @@ const causes = new Map([
 
 /** Says why a run waits, in English that an end user can read. */
 export const describeRetry = ({ code, attempt }: Retrying): string =>
-  `${causes.get(code) ?? 'The model had an error.'} Trying again (attempt ${attempt})…`
+  code === 'upstream_slow'
+    ? 'The model is taking a while to answer…'
+    : `${causes.get(code) ?? 'The model had an error.'} Trying again (attempt ${attempt})…`
 
 /** Says why a run ended early, in English that an end user can read. */
 export function describeNotice({ status, message, finishReason }: NoticeNode): string {

@@ -106,7 +106,7 @@ export type ChatNode =
 
 type RunEnding = 'completed' | 'cancelled' | 'failed'
 
-/** A failed model call, and when it is tried again. */
+/** A failed model call, and when it is tried again. With the code `upstream_slow`, one that is still silent. */
 export type Retrying = Data<'run.retrying'>
 
 /** The latest run that started. */
@@ -115,7 +115,7 @@ export interface Run {
   readonly status: 'running' | 'waiting' | RunEnding
   /** 2 or more once the run has outlived its process. */
   readonly attempt?: number
-  /** Set from a model call's failure until the next attempt says something, or the run ends. */
+  /** Set from a model call's failure or long silence until an attempt says something, or the run ends. */
   readonly retrying?: Retrying
   /** Summed over the run's model calls. */
   readonly usage?: Readonly<Usage>

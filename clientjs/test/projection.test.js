@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs'
-import { createProjection } from '@holdfast/client'
+import { createProjection, describeRetry } from '@holdfast/client'
 import fc from 'fast-check'
 import { expect, test } from 'vitest'
 import { scriptedClient } from './support/fakes.js'
@@ -179,4 +179,9 @@ test('a window with all its pages is the full replay, whatever the page size and
     ),
     { numRuns: 300 },
   )
+})
+
+test('a model that is only slow is not said to have failed', () => {
+  const wait = { runId: 'r', attempt: 1, code: 'upstream_slow', retryAt: 5000 }
+  expect(describeRetry(wait)).toBe('The model is taking a while to answer…')
 })

@@ -30,7 +30,8 @@ func (r *Reply) StartCall() (*PendingCall, error) {
 		return nil, &upstream.Fault{Code: upstream.CodeError, Message: "The model asked for more than 256 tools in one reply."}
 	}
 	call := &PendingCall{reply: r}
-	r.Calls, r.spoke = append(r.Calls, call), true
+	r.Calls = append(r.Calls, call)
+	r.speak()
 	return call, nil
 }
 

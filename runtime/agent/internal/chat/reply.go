@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
@@ -66,8 +67,9 @@ type Reply struct {
 	turn            *runtime.Turn
 	text, reasoning upstream.Joiner
 	citations       upstream.Citations
-	// spoke says that some text, reasoning or call has come.
+	// spoke says that some text, reasoning or call has come. Until then, slow may tell users of the wait.
 	spoke bool
+	slow  *time.Timer
 	// held counts the bytes that wait for the reply's end.
 	held    int
 	private Private
@@ -77,12 +79,19 @@ type Reply struct {
 // Spoke reports whether any text, reasoning or call has come.
 func (r *Reply) Spoke() bool { return r.spoke }
 
+func (r *Reply) speak() {
+	if !r.spoke {
+		r.spoke = true
+		r.slow.Stop()
+	}
+}
+
 // Text logs a piece of the answer, and reports whether there was one.
 func (r *Reply) Text(piece gjson.Result) bool {
 	if empty(piece) {
 		return false
 	}
-	r.spoke = true
+	r.speak()
 	r.turn.Text(r.text.Add(piece))
 	return true
 }
@@ -92,7 +101,7 @@ func (r *Reply) Reasoning(piece gjson.Result) bool {
 	if empty(piece) {
 		return false
 	}
-	r.spoke = true
+	r.speak()
 	r.turn.Reasoning(r.reasoning.Add(piece))
 	return true
 }
@@ -114,7 +123,7 @@ func (r *Reply) Hold(bytes int) error {
 
 // Hosted logs a call of a tool that the provider runs itself, under the provider's id for it.
 func (r *Reply) Hosted(id, name string, args json.RawMessage) {
-	r.spoke = true
+	r.speak()
 	r.turn.ReportCall(id, runtime.CallRequest{Name: name, Args: args, Private: upstream.Marshal(keptCall{Hosted: true})})
 }
 
@@ -125,7 +134,7 @@ func (r *Reply) HostedResult(id string, result json.RawMessage, err error) {
 
 // File logs a file that the model made.
 func (r *Reply) File(data []byte) {
-	r.spoke = true
+	r.speak()
 	r.turn.File(runtime.Attachment{Data: data})
 }
 

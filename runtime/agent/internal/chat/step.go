@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
@@ -20,6 +21,8 @@ import (
 const (
 	// maxPauses bounds how often a provider may pause one reply to run its own tools.
 	maxPauses = 20
+	// slowAfter is how long a model may take to begin its reply before users are told so.
+	slowAfter = 20 * time.Second
 )
 
 // step is what the requests of one step share.
@@ -99,6 +102,9 @@ func (s *step) ask(ctx context.Context) (*Reply, error) {
 		return nil, err
 	}
 	defer hold.Release()
+	attempt, began := s.attempts, time.Now()
+	reply.slow = time.AfterFunc(slowAfter, func() { s.turn.Retrying(attempt, upstream.CodeSlow, began) })
+	defer reply.slow.Stop()
 	reader, asked := s.dialect.Reader(reply), len(request.Messages)
 	for range maxPauses {
 		reply.Finish, reply.Usage, reply.Counted = "", protocol.Usage{Model: s.endpoint.Model}, false

@@ -25,6 +25,9 @@ const (
 	CodeTooLong      = "context_too_long"
 )
 
+// CodeSlow is the code of run.retrying for an attempt that has not failed, but has said nothing yet.
+const CodeSlow = "upstream_slow"
+
 // Fault is a failed attempt. Its texts may hold a secret until [Endpoint.Retry] has cleaned them.
 type Fault struct {
 	Code string
