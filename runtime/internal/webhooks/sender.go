@@ -97,7 +97,9 @@ func (s *Sender) Run(ctx context.Context) {
 		case <-poll.C:
 		case <-ctx.Done():
 		}
-		time.Sleep(gatherFor)
+		if len(s.sending) > 0 {
+			time.Sleep(gatherFor)
+		}
 		for range len(s.ended) {
 			s.end(<-s.ended)
 		}

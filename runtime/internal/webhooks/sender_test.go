@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -190,4 +191,19 @@ func TestWithoutAReceiverNoWebhookIsStored(t *testing.T) {
 	s.Prompt("r1", "/stream 1 0")
 	s.Until(rtest.Ended("r1"))
 	require.Zero(t, backlog(t, db))
+}
+
+func TestTheWebhooksOfOneSessionFollowEachOtherWithNoPause(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		got := make(inbox, 10)
+		rt := rtest.Start(t, runtime.Config{Agent: demo.Agent{}, Tools: demo.Tools(), Webhooks: got.receive})
+		s := rtest.Open(t, rt, "a")
+		for _, run := range []string{"r1", "r2", "r3"} {
+			s.Prompt(run, "hello")
+		}
+		synctest.Wait()
+		require.Nil(t, rt.Delete(t.Context(), s.Key))
+		synctest.Wait() // while the clock stands still
+		require.Len(t, got, 4)
+	})
 }
