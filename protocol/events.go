@@ -139,15 +139,20 @@ func DecodeEvent(data []byte) (Event, error) {
 	if err := json.Unmarshal(data, &e); err != nil {
 		return e, fmt.Errorf("not an event: %w", err)
 	}
+	return e, e.CheckEnvelope()
+}
+
+// CheckEnvelope says what is wrong with the fields that each event has.
+func (e *Event) CheckEnvelope() error {
 	switch {
 	case !ValidID(e.SessionID):
-		return e, errors.New("the event has no valid sessionId")
+		return errors.New("the event has no valid sessionId")
 	case e.Seq < 0 || e.From != nil && (*e.From < 0 || *e.From > e.Seq):
-		return e, errors.New("the event has no valid seq")
+		return errors.New("the event has no valid seq")
 	case e.Time < 0:
-		return e, errors.New("the event has no valid time")
+		return errors.New("the event has no valid time")
 	case e.Type == "":
-		return e, errors.New("the event has no type")
+		return errors.New("the event has no type")
 	}
-	return e, nil
+	return nil
 }

@@ -2,10 +2,12 @@ package eventlog
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
+	"github.com/segmentio/encoding/json"
 )
 
 // Events travel as lines of JSON, each with its newline, and are cut without being decoded.
@@ -44,11 +46,13 @@ func clipLines(events []byte, first, next, from, to int64) []byte {
 	return events
 }
 
-// Decode decodes a stored event. Its error wraps [store.ErrDamaged].
+// Decode gives what [protocol.DecodeEvent] gives, several times as fast. It does not bound the
+// depth of JSON, so it is only for events that are stored. Its error wraps [store.ErrDamaged].
 func Decode(line []byte) (protocol.Event, error) {
-	event, err := protocol.DecodeEvent(line)
-	if err != nil {
-		err = fmt.Errorf("%w: %w", store.ErrDamaged, err)
+	event := protocol.Event{Seq: -1, Time: -1}
+	err := json.Unmarshal(line, &event)
+	if err = cmp.Or(err, event.CheckEnvelope()); err != nil {
+		err = fmt.Errorf("%w: not an event: %w", store.ErrDamaged, err)
 	}
 	return event, err
 }
