@@ -15,7 +15,7 @@ const rows = []
 async function time(label, act) {
   const times = []
   for (let i = 0; i < repeats; i++) {
-    await new Promise((resolve) => setTimeout(resolve, 30))
+    await new Promise((resolve) => setTimeout(resolve, 60))
     const start = performance.now()
     await act(i)
     times.push(performance.now() - start)

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/cmd/internal/client"
-	"github.com/holdfast-gateway/holdfast/cmd/internal/instance"
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/tidwall/gjson"
 )
@@ -70,13 +69,13 @@ func (w *wide) tools(ctx context.Context, n int) error {
 // agents times each kind of agent against the mock, in sessions of n runs.
 func (w *wide) agents(ctx context.Context, n int) error {
 	kinds := []string{"openai", "openai-responses", "anthropic", "agui", "ai-sdk"}
-	mock, err := w.spawn(ctx, instance.Command{Args: append(on(w.loadCore), w.self, "mock")})
+	mock, err := w.mock(ctx, w.server, false)
 	if err != nil {
 		return err
 	}
 	agents := map[string]any{"demo": map[string]string{"kind": "demo"}}
 	for _, kind := range kinds {
-		agents[kind] = map[string]string{"kind": kind, "url": mock.URL + "/" + kind, "model": "paced"}
+		agents[kind] = map[string]string{"kind": kind, "url": mock + "/" + kind, "model": "paced"}
 	}
 	file := filepath.Join(w.dir, "agents.json")
 	if err := os.WriteFile(file, protocol.AppendJSON(nil, map[string]any{"agents": agents, "default": "demo"}), 0o600); err != nil {

@@ -73,7 +73,7 @@ func (w *wide) timeWatch(ctx context.Context, label string, n int, watch watcher
 		return err
 	}
 	return w.repeat(label, 5, func(int) (time.Duration, error) {
-		time.Sleep(30*time.Millisecond + rand.N(100*time.Millisecond)) // out of step with any poll
+		time.Sleep(60*time.Millisecond + rand.N(50*time.Millisecond)) // out of step with any poll
 		session := w.newName()
 		return timed(func() error {
 			err := w.call(ctx, http.MethodPut, session, "", map[string]string{"title": prose(60)}, nil)
