@@ -45,6 +45,7 @@ type Store struct {
 	// Commits and their notices have a pool of their own, so that no reader delays them.
 	reads, writes *pgxpool.Pool
 	notifier      notifier
+	trash         trash
 	lastEviction  atomic.Int64 // Unix milliseconds
 	closeOnce     sync.Once
 }
@@ -120,6 +121,9 @@ func (s *Store) start(ctx context.Context, conn *pgx.Conn, config *pgxpool.Confi
 	}
 	s.reader = reader{db: s.reads, confirm: func(ctx context.Context, b *pgx.Batch) error { return s.confirm(ctx, s.reads, b) }}
 	s.notifier.start(s.writes, rand.Text())
+	if !s.opts.ReadOnly {
+		s.trash.start(s.reads)
+	}
 	return nil
 }
 
@@ -228,6 +232,7 @@ func (s *Store) Snapshot(ctx context.Context, read func(store.Reader) error) err
 // Close tells the other instances of the last commits, and closes all connections.
 func (s *Store) Close() error {
 	s.closeOnce.Do(func() {
+		s.trash.stop()
 		s.notifier.stop()
 		s.writes.Close()
 		s.reads.Close()

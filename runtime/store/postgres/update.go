@@ -79,6 +79,9 @@ func (s *Store) Update(ctx context.Context, changes []*store.Change, decide func
 			c.Record.Version = tx.term
 		}
 	}
+	if w.erased.rows+w.unsetBulk.rows > 0 {
+		s.trash.wake()
+	}
 	if locked {
 		s.evict(ctx, tx.conn)
 	}

@@ -1,6 +1,8 @@
 package postgres
 
 import (
+	"strings"
+
 	"github.com/jackc/pgx/v5"
 
 	"github.com/holdfast-gateway/holdfast/runtime/store"
@@ -73,6 +75,7 @@ type writes struct {
 	erased, trimmed columns // logs
 	removed, added  columns // blocks
 	unset, set      columns // entries
+	unsetBulk       columns
 	labels          labelWrites
 	webhooks        columns
 }
@@ -106,19 +109,26 @@ func (w *writes) add(c *store.Change) {
 		w.added.ofLog(r.Log).with(b.Data).add(b.Last, b.First)
 	}
 	for _, e := range c.Entries {
-		if e.Value == nil {
-			w.unset.ofLog(r.Log).with([]byte(e.Name)).add()
-		} else {
+		switch {
+		case e.Value != nil:
 			w.set.ofLog(r.Log).with([]byte(e.Name), e.Value).add(e.Seq)
+		case strings.HasPrefix(e.Name, store.BulkPrefix):
+			w.unsetBulk.ofLog(r.Log).with([]byte(e.Name)).add()
+		default:
+			w.unset.ofLog(r.Log).with([]byte(e.Name)).add()
 		}
 	}
 }
 
-// deleteEach deletes the rows of a table that match any row k of source. As a
+// matching is a condition for the rows of a table that match any row k of source. As a
 // plain join it could be planned the other way round, reading the whole table.
-func deleteEach(table, source, match string) string {
-	return `DELETE FROM holdfast.` + table + ` WHERE ctid = ANY (ARRAY(
+func matching(table, source, match string) string {
+	return `ctid = ANY (ARRAY(
 		SELECT found.ctid FROM ` + source + `, LATERAL (SELECT ctid FROM holdfast.` + table + ` WHERE ` + match + ` OFFSET 0) found))`
+}
+
+func deleteEach(table, source, match string) string {
+	return `DELETE FROM holdfast.` + table + ` WHERE ` + matching(table, source, match)
 }
 
 func (w *writes) batch(term int64) *pgx.Batch {
@@ -140,6 +150,7 @@ func (w *writes) batch(term int64) *pgx.Batch {
 	w.webhooks.queue(b, addWebhooks)
 
 	w.erased.queue(b, deleteEach("blocks", eachLog, "log = k.log"))
+	w.erased.queue(b, discardEach(eachLog, "log = k.log AND name >= '"+store.BulkPrefix+"'"))
 	w.erased.queue(b, deleteEach("entries", eachLog, "log = k.log"))
 	w.trimmed.queue(b, deleteEach("blocks", eachSeq, "log = k.log AND last < k.seq"))
 	w.trimmed.queue(b, deleteEach("entries", eachSeq, "log = k.log AND seq < k.seq"))
@@ -150,6 +161,7 @@ func (w *writes) batch(term int64) *pgx.Batch {
 		ON CONFLICT (log, last) DO UPDATE SET first = excluded.first, data = excluded.data`)
 
 	w.unset.queue(b, deleteEach("entries", eachName, "log = k.log AND name = k.name"))
+	w.unsetBulk.queue(b, discardEach(eachName, "log = k.log AND name = k.name"))
 	w.set.queue(b, `
 		INSERT INTO holdfast.entries (log, seq, name, value) SELECT * FROM unnest($1::uuid[], $2::bigint[], $3::bytea[], $4::bytea[])
 		ON CONFLICT (log, name) DO UPDATE SET seq = excluded.seq, value = excluded.value`)
