@@ -85,6 +85,7 @@ func (r *backReader) previousRun(ctx context.Context, hold *budget.Hold) (types.
 // eventsOfRun reads back to a run.started. It gives the events from there that a model may need, and their size.
 func (r *backReader) eventsOfRun(ctx context.Context, hold *budget.Hold) (events []protocol.Event, size int, err error) {
 	nodes := map[[2]string]bool{}
+	events = make([]protocol.Event, 0, 8) // enough for a run with no call
 	for skipping := false; len(events) == 0 || events[len(events)-1].Type != protocol.RunStarted; {
 		if len(r.lines) == 0 {
 			hold.Resize(budget.ReadBytes + size)
@@ -171,9 +172,8 @@ func (v View) forgottenFrom(ctx context.Context, from, to int64) (int64, error) 
 		}
 		to = from
 		for _, e := range starts {
-			var start machine.StartEntry
-			if json.Unmarshal(e.Value, &start) == nil && start.Replaces != nil {
-				from = min(from, *start.Replaces)
+			if replaces := gjson.GetBytes(e.Value, "replaces"); replaces.Type == gjson.Number {
+				from = min(from, replaces.Int())
 			}
 		}
 	}
