@@ -85,6 +85,7 @@ func (rt *Runtime) watch(ctx context.Context) {
 			notify(compare)
 		}
 		rt.refreshKeys(keys)
+		rt.lists.Hint()
 	})
 }
 

@@ -67,6 +67,9 @@ func (c *committer) finishCommit(j *job, err error) int {
 	for _, e := range j.Ended {
 		c.rt.reportEnding(s.key, e, c.env.Now)
 	}
+	if j.Relists() {
+		c.rt.lists.Hint()
+	}
 	if len(j.Webhooks) > 0 {
 		c.rt.webhooks.Wake()
 	}

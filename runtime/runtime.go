@@ -52,7 +52,7 @@ type Runtime struct {
 	resting []restingSession
 
 	recent    eventlog.Recent
-	lists     listing.Hub
+	lists     *listing.Hub
 	schedule  *pacing.Schedule[*session]
 	refreshes refreshQueue
 	admission *admission.Counter
@@ -84,7 +84,7 @@ func Start(cfg Config) (*Runtime, error) {
 		cfg: cfg.WithDefaults(), agents: agents, id: rand.Text()[:12], logQueue: logQueue,
 		rareLog:  cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute}),
 		sessions: map[Key]*session{}, schedule: pacing.New[*session](), stopped: make(chan struct{}),
-		recent: eventlog.Recent{Limit: eventlog.RecentBytes},
+		recent: eventlog.Recent{Limit: eventlog.RecentBytes}, lists: listing.NewHub(),
 	}
 	rt.admission, rt.memory = admission.New(rt.cfg.MaxRuns, rt.cfg.MaxRunsPerUser), budget.New(rt.cfg.MaxMemoryPerUser)
 	rt.files = files.NewWriter(files.Options{Store: cfg.Store, FileBytes: int64(rt.cfg.Limits.FileBytes), SpaceBytes: rt.cfg.MaxSpaceFileBytes, Do: rt.do})
@@ -120,7 +120,7 @@ func Start(cfg Config) (*Runtime, error) {
 	rt.loops.Go(func() { every(ctx, pollEvery, func() { rt.pollDue(ctx) }) })
 	rt.loops.Go(func() { rt.admitWaiting(ctx) })
 	rt.lists.Poll(ctx, cfg.Store) // where the first watcher starts from
-	rt.loops.Go(func() { every(ctx, listing.PollEvery, func() { rt.lists.Poll(ctx, cfg.Store) }) })
+	rt.loops.Go(func() { rt.lists.Run(ctx, cfg.Store) })
 	housekeeping := maintenance.New(rt.maintenanceOptions())
 	rt.loops.Go(func() { every(ctx, maintenance.Every, func() { housekeeping.Work(ctx) }) })
 	rt.loops.Go(func() { every(ctx, maintenance.Every, rt.forget) })

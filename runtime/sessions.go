@@ -138,5 +138,6 @@ func (b besideCommitter) Update(_ context.Context, changes []*store.Change, deci
 	}
 	ctx, cancel := b.rt.storeContext()
 	defer cancel()
+	defer b.rt.lists.Hint()
 	return b.Store.Update(ctx, changes, decide)
 }

@@ -149,7 +149,7 @@ func (a *importedSession) create(c *store.Change) {
 	a.existing = c.Record
 	if !a.existing.Exists() {
 		c.Write, c.Record, c.Blocks, c.Entries = store.WriteAll, a.record, a.blocks, a.entries
-		c.Record.State, c.Labels = protocol.AppendJSON(nil, &a.state), a.state.Labels()
+		c.Record.State, c.Labels, c.Unlisted = protocol.AppendJSON(nil, &a.state), a.state.Labels(), a.state.Unlisted
 	}
 }
 

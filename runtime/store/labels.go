@@ -13,7 +13,7 @@ type Search struct {
 	Limit int
 }
 
-// ListChanges names the sessions that were given labels, or were removed, since a cursor.
+// ListChanges names the listed sessions that were given labels, and all that were removed, since a cursor.
 type ListChanges struct {
 	// Keys may repeat.
 	Keys []Key
@@ -27,7 +27,10 @@ type ListChanges struct {
 // MaxListChanges bounds [ListChanges].Keys.
 const MaxListChanges = 1 << 14
 
-// Relists reports whether a change shows in [ListChanges], and replaces the session's labels.
-func (c *Change) Relists() bool {
+// Relabels reports whether a change replaces the session's labels.
+func (c *Change) Relabels() bool {
 	return c.Write == WriteAll && (c.Labels != nil || !c.Record.Exists())
 }
+
+// Relists reports whether a change shows in [ListChanges].
+func (c *Change) Relists() bool { return c.Relabels() && !c.Unlisted }

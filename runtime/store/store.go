@@ -197,6 +197,8 @@ type Change struct {
 	// Labels, unless nil, replace the session's, and say that its row in the list has changed. They
 	// differ, need [WriteAll], and must be given again whenever Record.Updated moves.
 	Labels []Label
+	// Unlisted says that the session is in no list, so that its Labels do not show in [ListChanges].
+	Unlisted bool
 	// Erase, unless zero, removes all blocks and entries of that log.
 	Erase LogID
 	// Trim removes the blocks whose Last, and the entries whose Seq, is below it.

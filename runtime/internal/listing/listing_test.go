@@ -58,7 +58,7 @@ func write(t testing.TB, db store.Store, from, to int, stateOf func(n int) machi
 	require.NoError(t, db.Update(t.Context(), changes, func(tx store.Tx) error {
 		for i, c := range changes {
 			st := stateOf(from + i)
-			c.Write, c.Labels = store.WriteAll, st.Labels()
+			c.Write, c.Labels, c.Unlisted = store.WriteAll, st.Labels(), st.Unlisted
 			c.Record = store.Record{Log: transact.NewLogID(tx.Now()), Updated: int64(1 + from + i), State: protocol.AppendJSON(nil, &st)}
 		}
 		return nil
@@ -123,7 +123,7 @@ func takeAll(w *listing.Watcher) (changes []string) {
 }
 
 func TestAWatcherGetsTheLatestRowsOrIsToldToListAgain(t *testing.T) {
-	db, hub, wakes := newStore(t), &listing.Hub{}, 0
+	db, hub, wakes := newStore(t), listing.NewHub(), 0
 	poll := func() { hub.Poll(t.Context(), db) }
 	poll()
 	watcher, elsewhere := hub.Watch("a", func() { wakes++ }), hub.Watch("b", func() {})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
@@ -13,19 +14,29 @@ import (
 )
 
 const (
-	// PollEvery is how often to call [Hub.Poll]. It also merges the changes of a busy session.
-	PollEvery = 200 * time.Millisecond
+	// pollEvery is how late a change can be of which no hint comes.
+	pollEvery = 200 * time.Millisecond
+	// pollGap is the pause after a poll that a hint has caused. It merges the changes of a busy session.
+	pollGap = 50 * time.Millisecond
 	// maxPending bounds the rows that wait for one watcher. One that falls further behind must list again.
 	maxPending = 1000
 )
 
-// Hub tells watchers of the rows that change in their spaces. The zero Hub is ready.
+// Hub tells watchers of the rows that change in their spaces.
 type Hub struct {
 	// cursor is Poll's own.
 	cursor string
+	hinted chan struct{}
+	// watchers counts those in spaces.
+	watchers atomic.Int64
 
 	mu     sync.Mutex
 	spaces map[string]map[*Watcher]struct{}
+}
+
+// NewHub makes a hub, which does nothing until [Hub.Run].
+func NewHub() *Hub {
+	return &Hub{hinted: make(chan struct{}, 1), spaces: map[string]map[*Watcher]struct{}{}}
 }
 
 // Watcher collects the changes of one space's list. Its methods may be called at once.
@@ -45,13 +56,11 @@ func (h *Hub) Watch(space string, wake func()) *Watcher {
 	w := &Watcher{hub: h, space: space, wake: wake}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.spaces == nil {
-		h.spaces = map[string]map[*Watcher]struct{}{}
-	}
 	if h.spaces[space] == nil {
 		h.spaces[space] = map[*Watcher]struct{}{}
 	}
 	h.spaces[space][w] = struct{}{}
+	h.watchers.Add(1)
 	return w
 }
 
@@ -60,6 +69,9 @@ func (w *Watcher) Close() {
 	h := w.hub
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if _, open := h.spaces[w.space][w]; open {
+		h.watchers.Add(-1)
+	}
 	delete(h.spaces[w.space], w)
 	if len(h.spaces[w.space]) == 0 {
 		delete(h.spaces, w.space)
@@ -107,6 +119,33 @@ func (w *Watcher) addLocked(id string, row *protocol.Session) {
 // missLocked drops what waits, which a list that is read after the relist has.
 func (w *Watcher) missLocked() { w.missed, w.pending, w.order = true, nil, nil }
 
+// Hint says that a commit may have changed a list. It takes no lock, so no commit waits for watchers.
+func (h *Hub) Hint() {
+	if h.watchers.Load() > 0 {
+		select {
+		case h.hinted <- struct{}{}:
+		default:
+		}
+	}
+}
+
+// Run polls until ctx ends: after each hint while anything is watched, and at intervals, since hints can be lost.
+func (h *Hub) Run(ctx context.Context, db store.Store) {
+	for ctx.Err() == nil {
+		select {
+		case <-h.hinted:
+			h.Poll(ctx, db)
+			select {
+			case <-time.After(pollGap):
+			case <-ctx.Done():
+			}
+		case <-time.After(pollEvery):
+			h.Poll(ctx, db)
+		case <-ctx.Done():
+		}
+	}
+}
+
 // Poll hands out what has changed since its last call. Calls must not overlap, so a later row is never the older one.
 func (h *Hub) Poll(ctx context.Context, db store.Store) {
 	ctx, cancel := context.WithTimeout(ctx, logread.StoreTimeout)
@@ -153,10 +192,10 @@ func readRows(ctx context.Context, db store.Store, keys []store.Key) (rows []cha
 	for i, key := range keys {
 		l := store.Listed{Key: key, Record: records[i]}
 		switch st := stateOf(l); {
-		case errors.Is(errs[i], store.ErrDamaged), st.Unlisted:
+		case errors.Is(errs[i], store.ErrDamaged):
 		case errs[i] != nil:
 			return nil, errs[i]
-		case l.Record.Exists():
+		case l.Record.Exists() && !st.Unlisted: // One that is unlisted was deleted, and an upload has made it again.
 			rows = append(rows, changedRow{key, new(rowOf(l, st, true))})
 		default:
 			rows = append(rows, changedRow{key: key})

@@ -81,7 +81,7 @@ func Decide(d *Decision, inputs []*Input) {
 			d.Record.Updated = d.Record.Time
 		}
 		if moved || !d.State.sameRow(was) || (d.State.FileBytes > 0) != (was.FileBytes > 0) {
-			d.Write, d.Labels = store.WriteAll, d.State.Labels()
+			d.Write, d.Labels, d.Unlisted = store.WriteAll, d.State.Labels(), d.State.Unlisted
 		}
 	}
 	switch r := &d.Record; {

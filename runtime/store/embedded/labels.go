@@ -75,7 +75,9 @@ func (w *writer) relabel(c *store.Change) error {
 	} else if len(was.labels) > 0 {
 		w.remove(labelsKey(w.key[:0], c.Key))
 	}
-	w.relisted = append(w.relisted, c.Key)
+	if c.Relists() {
+		w.relisted = append(w.relisted, c.Key)
+	}
 	return nil
 }
 

@@ -151,7 +151,7 @@ func (w *writer) apply(c *store.Change, was *place) error {
 	if c.Write == store.WriteAll {
 		w.setRecord(c.Key, &c.Record, was)
 	}
-	if c.Relists() {
+	if c.Relabels() {
 		if err := w.relabel(c); err != nil {
 			return fmt.Errorf("label session %q: %w", c.Key.ID, err)
 		}

@@ -16,20 +16,23 @@ import (
 const changesLife = time.Minute
 
 // labelWrites are the part of a commit that moves sessions in the lists.
-type labelWrites struct{ relisted, added columns }
+type labelWrites struct{ relabelled, added, relisted columns }
 
 func (w *labelWrites) add(c *store.Change) {
-	if !c.Relists() {
+	if !c.Relabels() {
 		return
 	}
-	w.relisted.ofKey(c.Key).add()
+	if c.Relists() {
+		w.relisted.ofKey(c.Key).add()
+	}
+	w.relabelled.ofKey(c.Key).add()
 	for i := 0; i < len(c.Labels) && c.Record.Exists(); i++ {
 		w.added.ofKey(c.Key).with(c.Labels[i][:]).add(c.Record.Updated)
 	}
 }
 
 func (w *labelWrites) queue(b *pgx.Batch) {
-	w.relisted.queue(b, deleteEach("labels", eachKey, "space = k.space AND id = k.id"))
+	w.relabelled.queue(b, deleteEach("labels", eachKey, "space = k.space AND id = k.id"))
 	w.added.queue(b, `INSERT INTO holdfast.labels (space, id, updated, label) SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::bigint[], $4::bytea[])`)
 	w.relisted.queue(b, `INSERT INTO holdfast.changes (space, id) SELECT * FROM unnest($1::bytea[], $2::bytea[])`)
 }

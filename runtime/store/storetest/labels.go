@@ -97,6 +97,9 @@ func tellsListChanges(f *fixture) {
 	expect("after changes without labels", false)
 	f.change(key("a"), func(c *store.Change) { c.Record = store.Record{} })
 	expect("after a removal", false, key("a"))
+	f.change(key("a"), func(c *store.Change) { c.Record, c.Labels, c.Unlisted = running(logID(1)), []store.Label{{1}}, true })
+	expect("after the labels of an unlisted session", false)
+	f.same("sessions with its label", len(f.findAll(store.Search{Label: store.Label{1}, Limit: 2})), 1)
 
 	if _, shared := f.db.(store.SharedStore); shared {
 		other := f.open()
