@@ -5,6 +5,7 @@ PLATFORMS := linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 # Releases, end-to-end tests and the benchmark all use this build. With cgo, Pebble would turn to C.
 GO_BUILD  := CGO_ENABLED=0 go build
 MODULES   := clientjs/node_modules/.package-lock.json
+PEERS     := cmd/bench/node/node_modules/.package-lock.json
 # The end-to-end tests that run a second time, against a server with the race detector.
 RACE_E2E  := Flap|Readers|Resume|Socket|SIGTERM|Silent|Postgres|Stalled|Limit
 # The last commit that wrote format 1. The tests of the upgrade run its binary.
@@ -60,19 +61,21 @@ test-install: dist
 	go test -tags install -count=1 -timeout=30m -run Install -v ./cmd/e2e
 	cd clientjs && npm run test:pack
 
-lint: bin/golangci-lint $(MODULES)
+lint: bin/golangci-lint $(MODULES) $(PEERS)
 	bin/golangci-lint run --build-tags agents,live,install ./...
 	cd cmd/bench && ../../bin/golangci-lint run ./... && CGO_ENABLED=0 go test ./...
 	go mod tidy -diff
 	cd clientjs && npm run build:lib && npm run lint && npm run check:console
+	cd cmd/bench/node && ../../../clientjs/node_modules/.bin/biome check . && ../../../clientjs/node_modules/.bin/tsc
 
 lint-python: venv
 	$(VENV)/bin/ruff check --no-cache cmd && $(VENV)/bin/ruff format --no-cache --check cmd
 	set -e; for example in cmd/examples/*/agent.py; do $(VENV)/bin/mypy --strict --cache-dir $(VENV)/mypy $$example; done
 
-bench: build
+bench: build $(MODULES) $(PEERS)
+	cd clientjs && npm run --silent build:lib
 	$(GO_BUILD) -C cmd/bench -o ../../bin/bench .
-	bin/bench --server bin/holdfast --chart docs/bench.svg $(ARGS)
+	bin/bench --server bin/holdfast --node cmd/bench/node --chart docs/bench.svg $(ARGS)
 
 client: $(MODULES)
 	mkdir -p dist && cd clientjs && npm pack --silent --pack-destination ../dist
@@ -93,8 +96,8 @@ venv:
 	test -x $(VENV)/bin/pip || python3 -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --disable-pip-version-check --requirement cmd/e2e/agents/requirements.txt
 
-$(MODULES): clientjs/package-lock.json
-	cd clientjs && npm ci --no-audit --no-fund --loglevel=error
+$(MODULES) $(PEERS): %/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --no-audit --no-fund --loglevel=error
 
 bin/holdfast-format1:
 	rm -rf $@.src && mkdir -p $@.src

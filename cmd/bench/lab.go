@@ -22,6 +22,7 @@ type options struct {
 	Server  string `type:"existingfile" help:"The holdfast binary. The default is to build it."`
 	Dir     string `type:"existingdir" default:"/var/tmp" help:"A directory on the disk to measure."`
 	Profile string `type:"path" placeholder:"DIR" help:"Write CPU profiles of Holdfast here, one for each row or mode. It costs a little speed."`
+	Node    string `type:"path" default:"node" placeholder:"DIR" help:"The directory cmd/bench/node, with its packages installed."`
 }
 
 // lab is the machine as the benchmark has divided it.

@@ -41,6 +41,21 @@
 //     that it saw last, with that place's time or epoch, and Holdfast's with ranges.
 //   - fanout: server CPU for each token delivered, of one stream to 5,000 readers,
 //     within the same p99.
+//   - route: the peer is a chat route on Node, with streamText and resumable-stream set up
+//     as in the AI SDK's guide. It reads the same mock, shares its core with Redis, and
+//     stores no chat. Each reader has the stream from its own request, which sends no token
+//     through Redis and is the cheaper way. Once it is warm, streams are added 20 at a time
+//     until it falls behind or has 100, and its best step counts. Holdfast's figure is that of
+//     the row token.
+//   - call, calls: a run is 20 steps in a row, which each give 200 bytes that are checked.
+//     For Holdfast a step is a tool call that an agent on Node streams, claims with
+//     @holdfast/client/agent and answers, and a user reads each event on a socket. For Restate it
+//     is a ctx.run on the same Node, and the user gets the results at the end. Neither has a
+//     model or a model's loop, so the agent writes its chunks itself: what the AI SDK spends on
+//     a step would be the same behind both. All processes share both cores. After 600 runs to
+//     warm up, call is the median run of one user over its steps, and calls the better of 64 and
+//     256 users. Restate syncs as it does by default, and has one partition, which is its
+//     fastest here. It runs where it can reach only loopback, and its users come over a Unix socket.
 //
 // The modes fixed, overload, stalled, greedy, uploads and wide measure Holdfast alone, on the same
 // terms. With PostgreSQL, all processes share both cores.

@@ -31,7 +31,8 @@ func flipLists(t *tuning)    { t.Lists = !t.Lists }
 
 // rows gives the table, not yet measured.
 func (c *tableCmd) rows(ctx context.Context, l *lab) []*row {
-	return slices.Concat(l.modelRows(ctx), c.demoRows(ctx, l))
+	model := l.modelRows(ctx)
+	return slices.Concat(model, l.nodeRows(ctx, model[0].Ours), c.demoRows(ctx, l))
 }
 
 // ours gives Holdfast's side of a row.

@@ -76,6 +76,8 @@ type trial struct {
 
 type reading struct {
 	Value float64 `json:"value"`
+	// Rate is the most steps a second, where Value is the time of one.
+	Rate float64 `json:"rate,omitempty"`
 	// LoadBound says that the load was the bottleneck, and Late that p99 was over the limit.
 	LoadBound bool   `json:"loadBound,omitempty"`
 	Late      bool   `json:"late,omitempty"`
