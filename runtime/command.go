@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -33,12 +32,17 @@ func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
 		return
 	}
 	from := machine.Sender{User: cmd.User, Claims: cmd.Claims, Trace: cmd.Trace}
-	if prompt, ok := cmd.Body.(protocol.PromptCommand); ok && rt.vetting != nil {
-		prompt.RunID = cmp.Or(prompt.RunID, newRunID())
-		rt.vetting.Prompt(cmd.Session, prompt, from, done)
-		return
+	if prompt, ok := cmd.Body.(protocol.PromptCommand); ok {
+		if prompt.RunID == "" {
+			prompt.RunID = "r" + strings.ToLower(rand.Text()[:15])
+		}
+		if rt.vetting != nil {
+			rt.vetting.Prompt(cmd.Session, prompt, from, done)
+			return
+		}
+		cmd.Body = prompt
 	}
-	a := machine.ActionOf(cmd.Body, from, newRunID)
+	a := machine.ActionOf(cmd.Body, from)
 	if a == nil {
 		done(protocol.Refusal(protocol.Errorf(protocol.BadFrame, "expected a prompt, a cancel, a claim, a result, or an approve with approved")))
 		return
@@ -49,8 +53,6 @@ func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
 	}
 	rt.submit(cmd.Session, a, done)
 }
-
-func newRunID() string { return "r" + strings.ToLower(rand.Text()[:15]) }
 
 // Do is like [Runtime.Submit], but waits for the answer. If ctx ends first, the
 // answer is "unavailable", and the command may still take effect.

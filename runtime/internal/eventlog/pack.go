@@ -9,7 +9,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
-// Packer makes compressed blocks. The zero packer is ready, and serves one goroutine.
+// Packer makes compressed blocks. The zero Packer is ready, and serves one goroutine.
 type Packer struct {
 	encoder *zstd.Encoder
 }

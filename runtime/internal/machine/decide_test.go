@@ -208,7 +208,7 @@ func (m *model) command(t *rapid.T) Input {
 				id = e.Data.ApprovalID
 			}
 		}
-		in.Action = ActionOf(protocol.ApproveCommand{ApprovalID: id, Approved: rapid.Bool().Draw(t, "yes")}, Sender{User: "u"}, nil)
+		in.Action = ActionOf(protocol.ApproveCommand{ApprovalID: id, Approved: rapid.Bool().Draw(t, "yes")}, Sender{User: "u"})
 	case 3, 4:
 		claim := protocol.ClaimCommand{CallID: "none", ClaimID: rapid.SampledFrom([]string{"tab1", "tab2"}).Draw(t, "tab")}
 		for _, e := range m.events {
@@ -217,14 +217,14 @@ func (m *model) command(t *rapid.T) Input {
 			}
 		}
 		commands := []protocol.Command{claim, protocol.ResultCommand{ClaimCommand: claim, Output: m.args[claim.CallID]}}
-		in.Action = ActionOf(rapid.SampledFrom(commands).Draw(t, "claimOrResult"), Sender{User: "u"}, nil)
+		in.Action = ActionOf(rapid.SampledFrom(commands).Draw(t, "claimOrResult"), Sender{User: "u"})
 	default:
 		in.Action = ActionOf(protocol.PromptCommand{
 			RunID: runID, Text: runID,
 			IfBusy:    rapid.SampledFrom([]protocol.IfBusy{"", protocol.Reject, protocol.Interrupt, protocol.Steer}).Draw(t, "ifBusy"),
 			Replaces:  rapid.SampledFrom([]string{"", "", "", "r0", "r1"}).Draw(t, "replaces"),
 			LastRunID: rapid.SampledFrom([]string{"", "r0", "r1", "r2"}).Draw(t, "lastRunId"),
-		}, Sender{User: "u"}, nil)
+		}, Sender{User: "u"})
 	}
 	return in
 }

@@ -28,13 +28,10 @@ type Sender struct {
 	Trace string
 }
 
-// ActionOf gives the action that carries out a command, or nil if there is none.
-func ActionOf(command protocol.Command, from Sender, newRunID func() string) Action {
+// ActionOf gives the action that carries out a command, or nil if there is none. A prompt must have its RunID.
+func ActionOf(command protocol.Command, from Sender) Action {
 	switch c := command.(type) {
 	case protocol.PromptCommand:
-		if c.RunID == "" {
-			c.RunID = newRunID()
-		}
 		return Prompt(c, from, types.HookAnswer{})
 	case protocol.MessagesCommand:
 		if len(c.Messages) > 0 {

@@ -21,7 +21,7 @@ const LockedRetryAfter = 5 * time.Millisecond
 type Job struct {
 	machine.Decision
 	Inputs []*machine.Input
-	// Stored and storedState are the session as the store handed it over. A caller who has
+	// Stored and StoredState are the session as the store handed it over. A caller who has
 	// them from an earlier commit sets them, which saves decoding a state that has not changed.
 	Stored      store.Record
 	StoredState *machine.State
