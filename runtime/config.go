@@ -46,11 +46,11 @@ type Config struct {
 	// MaxMemoryPerUser bounds the bytes that are held for one user's reads: pages and frames
 	// that wait to be sent, and history that is being built. The default is 64 MiB.
 	MaxMemoryPerUser int
-	// MaxValueBytes bounds one call's arguments, custom event, plan, question or piece of private
-	// data, and twice as much all that one step asks for. The default is 4 MiB.
+	// MaxValueBytes bounds one call's arguments, custom event, plan or question, and twice
+	// as much all that one step asks for. The default is 4 MiB.
 	MaxValueBytes int
 	// MaxRunTextBytes bounds a run's text and reasoning, and MaxRunDataBytes all else that
-	// its agent and its tools put out. The defaults are 16 and 64 MiB.
+	// its agent and its tools put out, private data too. The defaults are 16 and 64 MiB.
 	MaxRunTextBytes, MaxRunDataBytes int
 	// MaxSpaceFileBytes bounds all files of one space together. The default is 2 GiB.
 	MaxSpaceFileBytes int64

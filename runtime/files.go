@@ -122,7 +122,7 @@ func (s *Speaker) File(file Attachment) {
 	if !over {
 		data := s.turn.exec.keep(file).Data()
 		data.Part = file.Part
-		s.note("a file", machine.Note{EventType: protocol.FileEvent, Data: data, Private: s.turn.checked("a file's private data", file.Private)})
+		s.note("a file", machine.Note{EventType: protocol.FileEvent, Data: data, Private: s.turn.private("a file's private data", file.Private)})
 	}
 }
 

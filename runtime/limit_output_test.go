@@ -54,11 +54,13 @@ func TestAnAgentThatPassesABoundFailsItsRunAndIsStopped(t *testing.T) {
 		"a plan, as JSON": {1, func(turn *runtime.Turn, _ int) {
 			turn.Plan(protocol.PlanStep{Text: strings.Repeat("\x01", valueLimit/4)})
 		}, "plan"},
-		"a question":          {1, func(turn *runtime.Turn, _ int) { turn.Ask(runtime.Question{Prompt: long}) }, "question"},
-		"its schema":          {1, func(turn *runtime.Turn, _ int) { turn.Ask(runtime.Question{Schema: large}) }, "schema"},
-		"questions":           {1001, func(turn *runtime.Turn, _ int) { turn.Ask(runtime.Question{}) }, "questions"},
-		"private data":        {1, func(turn *runtime.Turn, _ int) { turn.Keep(large) }, "private data"},
-		"that of a call":      {1, func(turn *runtime.Turn, _ int) { turn.Call(runtime.CallRequest{Name: "t", Private: large}) }, "private data"},
+		"a question":   {1, func(turn *runtime.Turn, _ int) { turn.Ask(runtime.Question{Prompt: long}) }, "question"},
+		"its schema":   {1, func(turn *runtime.Turn, _ int) { turn.Ask(runtime.Question{Schema: large}) }, "schema"},
+		"questions":    {1001, func(turn *runtime.Turn, _ int) { turn.Ask(runtime.Question{}) }, "questions"},
+		"private data": {1, func(turn *runtime.Turn, _ int) { turn.Keep(objectOf(dataLimit + 1)) }, "private data"},
+		"that of a call": {1, func(turn *runtime.Turn, _ int) {
+			turn.Call(runtime.CallRequest{Name: "t", Private: objectOf(2 * valueLimit)})
+		}, "calls"},
 		"calls":               {1001, func(turn *runtime.Turn, _ int) { turn.Call(runtime.CallRequest{Name: "t"}) }, "calls"},
 		"their sum":           {10, func(turn *runtime.Turn, _ int) { turn.Call(runtime.CallRequest{Name: "t", Args: fine}) }, "calls"},
 		"reported arguments":  {1, func(turn *runtime.Turn, _ int) { turn.ReportCall("x", runtime.CallRequest{Name: "t", Args: large}) }, "arguments"},
@@ -130,6 +132,24 @@ func TestACallWithArgumentsPastTheBoundDoesNotRunAndTheModelHearsWhy(t *testing.
 	require.Contains(t, string(calls[0].Output), fmt.Sprint("limit of ", valueLimit, " bytes"))
 	require.Equal(t, "{}", string(calls[0].Args))
 	require.EqualValues(t, 1, ran.Load())
+}
+
+func TestPrivateDataMayBeAsLargeAsADocumentThatTheProviderFetched(t *testing.T) {
+	agent, s := startPuppet(t, withSmallOutputs(runtime.Config{}))
+	document := objectOf(4 * valueLimit)
+	s.Prompt("r1", "go")
+	step := agent.next()
+	step.ReportCall("fetch", runtime.CallRequest{Name: "fetch"})
+	step.Report("fetch", runtime.Result{Private: document})
+	step.EndMessageWith(runtime.MessageEnd{Private: document})
+	step.Mark(json.RawMessage(`{}`), document)
+	step.Keep(document)
+	step.say("")
+	require.Len(t, All(s.Until(Ended("r1")), protocol.RunCompleted), 1)
+	s.Prompt("r2", "again")
+	heard := agent.next().history(t)
+	kept := []json.RawMessage{heard[1].Calls[0].ResultPrivate, heard[2].EndPrivate, heard[2].Marks[0].Private, heard[2].Private}
+	require.Equal(t, slices.Repeat([]json.RawMessage{document}, 4), kept)
 }
 
 // entryMeter notes the most bytes that one read of entries gave.

@@ -41,7 +41,7 @@ func (s *Speaker) EndMessage() { s.EndMessageWith(MessageEnd{}) }
 // crash leaves a completed message without its calls, where it would pass for the answer.
 func (s *Speaker) EndMessageWith(end MessageEnd) {
 	op := machine.EndMessage{
-		Private: s.turn.checked("a message's private data", end.Private), Metadata: s.turn.checked("a message's metadata", end.Metadata),
+		Private: s.turn.private("a message's private data", end.Private), Metadata: s.turn.checked("a message's metadata", end.Metadata),
 	}
 	size := 0
 	for _, call := range end.Calls {
@@ -87,7 +87,7 @@ func (s *Speaker) Source(source Source) {
 // Mark logs a place in an AI SDK route's stream, which is taken back as a source is. part is
 // a JSON object. It comes back in [Message.Marks], with the private data that users never see.
 func (s *Speaker) Mark(part, private json.RawMessage) {
-	s.note("a mark", machine.Note{EventType: protocol.Mark, Data: protocol.Data{Part: part}, Private: s.turn.checked("a mark's private data", private)})
+	s.note("a mark", machine.Note{EventType: protocol.Mark, Data: protocol.Data{Part: part}, Private: s.turn.private("a mark's private data", private)})
 }
 
 // ReportCall logs a call of a tool that the agent, or its upstream, runs itself.
@@ -102,7 +102,7 @@ func (s *Speaker) reported(ref string, req CallRequest) machine.ReportCall {
 	}
 	req.Name = clip(req.Name, nameBytes)
 	req.Args, _ = objectArgs(req.Args)
-	req.Private, req.Part = s.turn.checked("a call's private data", req.Private), s.turn.checked("a call's part", req.Part)
+	req.Private, req.Part = s.turn.private("a call's private data", req.Private), s.turn.checked("a call's part", req.Part)
 	return machine.ReportCall{Ref: shortRef(ref), CallRequest: req}
 }
 
@@ -116,7 +116,7 @@ func (s *Speaker) ReportResult(ref string, value any, err error) {
 func (s *Speaker) Report(ref string, r Result) {
 	result := s.turn.exec.result(r.Value, r.Err)
 	result.Ref = shortRef(ref)
-	result.Private, result.Part = s.turn.checked("a result's private data", r.Private), s.turn.checked("a result's part", r.Part)
+	result.Private, result.Part = s.turn.private("a result's private data", r.Private), s.turn.checked("a result's part", r.Part)
 	if r.Denied {
 		result.Status = protocol.Denied
 	}

@@ -73,7 +73,7 @@ func (t *Turn) sync(ctx context.Context) (logread.View, error) {
 // and run in parallel.
 func (t *Turn) Call(req CallRequest) {
 	call := machine.PlannedCall{CallRequest: req}
-	call.Private, call.Part = t.checked("a call's private data", req.Private), t.checked("a call's part", req.Part)
+	call.Private, call.Part = t.private("a call's private data", req.Private), t.checked("a call's part", req.Part)
 	limit := t.exec.rt.cfg.MaxValueBytes
 	tooLarge := len(req.Args) > limit
 	if tooLarge {
@@ -111,7 +111,7 @@ func (t *Turn) Delegate(ref string) {
 // Ask puts a question to the user when the step returns nil. The next step finds
 // the answer in the Approvals of the history's last assistant message.
 func (t *Turn) Ask(q Question) {
-	q.Schema, q.Private = t.checked("a question's schema", q.Schema), t.checked("a question's private data", q.Private)
+	q.Schema, q.Private = t.checked("a question's schema", q.Schema), t.private("a question's private data", q.Private)
 	q.Ref = shortRef(q.Ref)
 	size := machine.EscapedLen(q.Prompt) + len(q.Schema) + len(q.Part)
 	if !t.fits("a question", size) {
@@ -135,7 +135,7 @@ func (t *Turn) Ask(q Question) {
 // Keep stores JSON that users never see, such as signed thinking blocks, with the
 // step's end. It comes back as [Message.Private].
 func (t *Turn) Keep(private json.RawMessage) {
-	private = t.checked("a step's private data", private)
+	private = t.private("a step's private data", private)
 	t.set(func(end *machine.EndStep) { end.Private = private })
 }
 
@@ -272,7 +272,10 @@ func shortRef(ref string) string {
 
 // fits reports whether a value of that size may be logged, and fails the run if not.
 func (t *Turn) fits(what string, size int) bool {
-	limit := t.exec.rt.cfg.MaxValueBytes
+	return t.within(what, size, t.exec.rt.cfg.MaxValueBytes)
+}
+
+func (t *Turn) within(what string, size, limit int) bool {
 	if size > limit {
 		t.fail(machine.CodeOutputLimit, "the agent gave %d bytes as %s, and the limit is %d", size, what, limit)
 	}
@@ -281,7 +284,16 @@ func (t *Turn) fits(what string, size int) bool {
 
 // checked gives a copy of raw that is safe to log. If there is none, it fails the run and gives nil.
 func (t *Turn) checked(what string, raw json.RawMessage) json.RawMessage {
-	if len(raw) == 0 || !t.fits(what, len(raw)) {
+	return t.checkedWithin(what, raw, t.exec.rt.cfg.MaxValueBytes)
+}
+
+// private is like checked, for what no reader is sent. That may hold a whole document which a provider wants back.
+func (t *Turn) private(what string, raw json.RawMessage) json.RawMessage {
+	return t.checkedWithin(what, raw, t.exec.rt.cfg.MaxRunDataBytes)
+}
+
+func (t *Turn) checkedWithin(what string, raw json.RawMessage, limit int) json.RawMessage {
+	if len(raw) == 0 || !t.within(what, len(raw), limit) {
 		return nil
 	}
 	if !json.Valid(raw) || !utf8.Valid(raw) || machine.TooDeep(raw) {

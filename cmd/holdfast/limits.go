@@ -34,9 +34,9 @@ type limitFlags struct {
 	MaxMemoryPerUser     int           `default:"67108864" help:"Bytes held for one user's pages, frames and history: several of the largest events."`
 	MaxRuns              int           `default:"50000" help:"Runs that execute on this instance: past what a few cores can stream."`
 	MaxRunsPerUser       int           `default:"50" help:"Those of one user: bounds what one account can spend at once."`
-	MaxValueBytes        int           `default:"4194304" help:"One call's arguments, custom event, plan, question or piece of private data from an agent: several times a model's longest answer."`
+	MaxValueBytes        int           `default:"4194304" help:"One call's arguments, custom event, plan or question from an agent: several times a model's longest answer."`
 	MaxRunTextBytes      int           `default:"16777216" help:"The text and reasoning of one run: about four million tokens."`
-	MaxRunDataBytes      int           `default:"67108864" help:"All else that one run's agent and tools put out: dozens of the largest results."`
+	MaxRunDataBytes      int           `default:"67108864" help:"All else that one run's agent and tools put out, private data too: dozens of the largest results."`
 	MaxSteps             int           `default:"100" help:"Model calls in one run: ends an agent that loops."`
 	StepTimeout          time.Duration `default:"1h" help:"One model call: ends an agent that hangs."`
 	ToolTimeout          time.Duration `default:"10m" help:"One tool call: ends a tool that hangs."`
