@@ -39,6 +39,8 @@ export function createOperator(
   const ownRows = byId('sessions').parentElement as HTMLElement
   let pages = 1
   let latest = 0
+  /** While a read is on its way: when it counts as lost. Until then only the user begins another. */
+  let readingUntil = 0
 
   async function read(status: SessionFilter['status']) {
     const found: SessionRow[] = []
@@ -57,7 +59,10 @@ export function createOperator(
     rows.hidden = scope === 'here'
     ownRows.hidden = !rows.hidden
     if (scope === 'here') return
-    const { found, cursor } = await read(scope === 'all' ? undefined : scope)
+    readingUntil = Date.now() + refreshMs
+    const { found, cursor } = await read(scope === 'all' ? undefined : scope).finally(() => {
+      readingUntil = 0
+    })
     if (mine !== latest) return
     more.hidden = !cursor
     none.hidden = found.length > 0
@@ -104,7 +109,7 @@ export function createOperator(
   ownRows.after(rows)
   refresh().catch(report)
   // If this fails, the connection's state says why, and the last list is better than none.
-  const refreshQuietly = () => document.hidden || refresh().catch(() => {})
+  const refreshQuietly = () => document.hidden || Date.now() < readingUntil || refresh().catch(() => {})
   setInterval(refreshQuietly, refreshMs)
   return { refresh: refreshQuietly }
 }

@@ -45,6 +45,7 @@ export function createActions(session: FileSession, host: ActionHost): ChatActio
   const { shown, attempt } = host
   /** The approvals and calls that the user has answered here. What is shown may still ask for them. */
   const answered = new Set<string>()
+  const keyOf = (id: string) => `${shown().current} ${id}`
 
   function send(message: UIMessage, request: ChatRequestOptions = {}, fields?: UploadingOptions) {
     const options = host.promptOptions()
@@ -71,7 +72,7 @@ export function createActions(session: FileSession, host: ActionHost): ChatActio
     const inPlace = edited && !unstarted
     const replaces = inPlace ? runOf(edited) : unstarted?.replaces
     // An approval or a manual tool that the user has typed past would hold the queue until it expired.
-    const passed = !edited && asks.some((id) => !answered.has(id))
+    const passed = !edited && asks.some((id) => !answered.has(keyOf(id)))
     const obsolete = passed ? current : unstarted?.runId
     if (obsolete) attempt(() => session.cancel(obsolete))
     return send(inPlace ? { ...message, id: edited } : message, request, {
@@ -81,10 +82,11 @@ export function createActions(session: FileSession, host: ActionHost): ChatActio
   }
 
   function answer(id: string, action: () => Promise<unknown>) {
-    answered.add(id)
+    const key = keyOf(id)
+    answered.add(key)
     return attempt(() =>
       action().catch((error) => {
-        answered.delete(id)
+        answered.delete(key)
         throw error
       }),
     )

@@ -49,3 +49,20 @@ test("an admin finds a user's run, cancels it and erases the space, and the user
   await sidebar.locator('li').waitFor({ state: 'detached' })
   expect(problems).toEqual([])
 })
+
+test('changes in an admin’s own space do not pile up reads of all spaces', async () => {
+  const token = sign('busy root', { holdfast: { access: 'admin' } })
+  const page = await visit(await browser.newContext(), `${server.url}/#token=${token}`)
+  await page.clock.setFixedTime(Date.now())
+  const held = []
+  await page.route(/admin\/sessions/, (route) => held.push(route))
+  await page.getByRole('combobox', { name: 'Sessions to list' }).selectOption('All spaces')
+  for (const count of [1, 2, 3]) {
+    await createSessions({ url: server.url, token }).create(`own${count}`)
+    await expect.poll(() => page.locator('#sessions li').count()).toBe(count)
+  }
+  await expect.poll(() => held.length).toBeGreaterThan(0)
+  expect(held).toHaveLength(1)
+  await held[0].continue()
+  await page.getByRole('list', { name: 'Sessions of all spaces' }).getByText('own3').waitFor()
+})
