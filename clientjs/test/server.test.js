@@ -93,6 +93,7 @@ describe('beside the server', () => {
     expect(last).toMatchObject({ messages: [{ text: 'Here', by: 'sam' }, { text: 'Bye' }], hasMore: true })
     const first = await bob.messages('c', { before: last.messages[0].seq })
     expect(first).toMatchObject({ messages: [messages[0]], hasMore: false })
+    await expect.poll(() => heard.ended.find(({ runId }) => runId === 'w.1')?.usage).toEqual([])
   })
 
   test.for([

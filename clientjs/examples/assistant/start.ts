@@ -20,7 +20,8 @@ function keepRunning(name: string, command: string, args: string[], env: NodeJS.
 }
 
 const entryPoints = ['page/index.html', 'page/main.tsx', 'page/style.css']
-await build({ entryPoints, loader: { '.html': 'copy' }, outdir: 'dist', bundle: true, format: 'esm' })
+const loader = { '.html': 'copy' } as const
+await build({ entryPoints, loader, outdir: 'dist', bundle: true, format: 'esm', jsx: 'automatic' })
 
 for (const { name, tenant, role, password } of users) {
   console.log(`Log in as ${name} (${role} at ${tenant.name}) with the password ${password}`)

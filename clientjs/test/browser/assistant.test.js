@@ -14,7 +14,8 @@ afterAll(() => browser?.close())
 
 async function open(env) {
   const app = await startAssistant(env)
-  const context = await browser.newContext({ timezoneId: 'Asia/Tokyo' })
+  // With motion, a colour could be measured while it fades from one look to the next.
+  const context = await browser.newContext({ timezoneId: 'Asia/Tokyo', reducedMotion: 'reduce' })
   const db = new Database(app.database)
   onTestFinished(() => context.close().then(() => db.close()))
   const problems = []

@@ -21,7 +21,7 @@ export const Message = memo(({ message, answer }: { message: ChatMessage; answer
 function Part({ part, answer }: { part: ChatMessage['parts'][number]; answer: Answer }) {
   // A picture in an answer could send the conversation to another server, with no click.
   if (part.type === 'text') return <Markdown disallowedElements={['img']}>{part.text}</Markdown>
-  if (part.type === 'data-notice') return <small>{part.data.text}</small>
+  if (part.type === 'data-notice') return <blockquote>{part.data.text}</blockquote>
   if (part.type === 'file') {
     if (!part.url.startsWith('data:')) return <p>{part.filename}</p>
     const label = isPicture(part) ? <img src={part.url} alt={part.filename} /> : part.filename
