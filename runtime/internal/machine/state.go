@@ -1,12 +1,12 @@
 package machine
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
+	"github.com/segmentio/encoding/json"
 )
 
 // State is what [Decide] knows of a session. As JSON it is Record.State, and so part
