@@ -99,6 +99,7 @@ test('each feature works, and an answer, its tool and its bill survive a kill of
 
   // The tool that asks first, in a new chat that appears in support's sidebar.
   await follow(alice, 'New chat')
+  await lastReply(alice).waitFor({ state: 'detached' })
   await send(alice, 'File an expense for my lunch')
   await follow(sam, 'waiting File an expense')
   expect(await sam.getByRole('button', { name: 'Approve' }).isDisabled()).toBe(true)
