@@ -43,6 +43,7 @@ test-long: build
 	go test -count=1 -run 'BoundedMemory' ./runtime/agent/mcp
 	cd clientjs && npm test -- test/converge
 	cd clientjs && npm test -- test/browser/markdown.test.js
+	cd clientjs && npm test -- test/browser/assistant.test.js
 
 # Pydantic AI and LangGraph behind the binary. HOLDFAST_TEST_LONG=1 tries 100 moments of each fault.
 test-agents: venv build

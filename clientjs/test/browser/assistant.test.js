@@ -1,10 +1,12 @@
 import { LLMock } from '@copilotkit/aimock'
 import Database from 'libsql'
 import { Webhook } from 'standardwebhooks'
-import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest'
+import { afterAll, beforeAll, expect, onTestFinished, test, vi } from 'vitest'
 import { call, startAssistant } from '../support/assistant.js'
 import { click, launch, see, send, visit } from '../support/browser.js'
 import { inspect, pixel } from '../support/inspect.js'
+
+vi.setConfig({ testTimeout: 180_000 })
 
 let browser
 beforeAll(async () => {
@@ -68,102 +70,108 @@ async function expectUsage(page, user, usage) {
   await expect.poll(() => page.getByRole('listitem').allTextContents()).toEqual(lines)
 }
 
-test('each feature works, and an answer, its tool and its bill survive a kill of each process', async () => {
-  const { app, logIn, readerOf, problems, query } = await open()
-  const [alice, sam, bob] = await Promise.all(['alice', 'sam', 'bob'].map(logIn))
-  const [alices, bobs] = await Promise.all(['alice', 'bob'].map(readerOf))
+// It takes half a minute, so it is part of "make test-long".
+const longTest = test.runIf(process.env.HOLDFAST_TEST_LONG === '1')
 
-  // Two models, a system prompt for each tenant, uploads, and a quota.
-  await alice.getByLabel('Model').selectOption('smart')
-  const picture = { name: 'receipt.png', mimeType: 'image/png', buffer: Buffer.from(pixel, 'base64') }
-  await alice.getByLabel('Files').setInputFiles(picture)
-  await send(alice, 'Here is my receipt')
-  const report = { name: 'report.txt', mimeType: 'text/plain', buffer: Buffer.from('word '.repeat(5000)) }
-  await bob.getByLabel('Files').setInputFiles(report)
-  await send(bob, 'Read this')
-  await finished(alice, /smart model. You sent image\/png and text, .*staff of Acme/)
-  await finished(bob, /fast model. .*staff of Globex/)
-  expect(await alice.locator('img').evaluate((image) => image.naturalWidth)).toBe(1)
-  await expectUsage(bob, 'bob', await bobs('run.usage'))
-  await follow(bob, 'Read this')
-  await send(bob, 'And more')
-  await see(bob, 'Globex has used up this month’s tokens.')
-  expect(await bob.getByLabel('Prompt').inputValue()).toBe('And more')
-  expect(await bob.locator('aside > a').allTextContents()).toEqual([' Read this'])
-  await bob.close()
+longTest(
+  'each feature works, and an answer, its tool and its bill survive a kill of each process',
+  async () => {
+    const { app, logIn, readerOf, problems, query } = await open()
+    const [alice, sam, bob] = await Promise.all(['alice', 'sam', 'bob'].map(logIn))
+    const [alices, bobs] = await Promise.all(['alice', 'bob'].map(readerOf))
 
-  // The tool in the browser, while support watches the same chat.
-  await send(alice, 'What time is it?')
-  await finished(alice, 'Japan Standard Time')
-  await finished(sam, 'Japan Standard Time')
+    // Two models, a system prompt for each tenant, uploads, and a quota.
+    await alice.getByLabel('Model').selectOption('smart')
+    const picture = { name: 'receipt.png', mimeType: 'image/png', buffer: Buffer.from(pixel, 'base64') }
+    await alice.getByLabel('Files').setInputFiles(picture)
+    await send(alice, 'Here is my receipt')
+    const report = { name: 'report.txt', mimeType: 'text/plain', buffer: Buffer.from('word '.repeat(5000)) }
+    await bob.getByLabel('Files').setInputFiles(report)
+    await send(bob, 'Read this')
+    await finished(alice, /smart model. You sent image\/png and text, .*staff of Acme/)
+    await finished(bob, /fast model. .*staff of Globex/)
+    expect(await alice.locator('img').evaluate((image) => image.naturalWidth)).toBe(1)
+    await expectUsage(bob, 'bob', await bobs('run.usage'))
+    await follow(bob, 'Read this')
+    await send(bob, 'And more')
+    await see(bob, 'Globex has used up this month’s tokens.')
+    expect(await bob.getByLabel('Prompt').inputValue()).toBe('And more')
+    expect(await bob.locator('aside > a').allTextContents()).toEqual([' Read this'])
+    await bob.close()
 
-  // The tool that asks first, in a new chat that appears in support's sidebar.
-  await follow(alice, 'New chat')
-  await lastReply(alice).waitFor({ state: 'detached' })
-  await send(alice, 'File an expense for my lunch')
-  await follow(sam, 'waiting File an expense')
-  expect(await sam.getByRole('button', { name: 'Approve' }).isDisabled()).toBe(true)
-  await inspect(alice, 'assistant-approval', problems, ['phone', 'dark'])
-  expect(query('SELECT * FROM expenses')).toEqual([])
-  await click(alice, 'Approve')
+    // The tool in the browser, while support watches the same chat.
+    await send(alice, 'What time is it?')
+    await finished(alice, 'Japan Standard Time')
+    await finished(sam, 'Japan Standard Time')
 
-  // Each kill cuts an attempt at the answer that follows the tool.
-  const deltas = () => alices('message.assistant.delta').catch(() => [])
-  const attempts = async () => (await deltas()).filter(({ text }) => text?.startsWith('I')).length
-  const before = 2
-  for (const [at, service] of ['Holdfast', 'The app'].entries()) {
-    await expect.poll(attempts, { interval: 20 }).toBe(before + at + 1)
-    app.signal(service, 'SIGKILL')
-  }
-  await finished(alice, 'filedBy')
-  const paragraphs = ['{"expense":1,"filedBy":"alice"}', 'I have heard back from the tool.', ending]
-  await finished(sam, 'filedBy')
-  for (const page of [alice, sam])
-    expect(await lastReply(page).locator('p').allTextContents()).toEqual(paragraphs)
-  expect(
-    (await alices('message.assistant.completed')).filter(({ status }) => status === 'superseded'),
-  ).toHaveLength(2)
+    // The tool that asks first, in a new chat that appears in support's sidebar.
+    await follow(alice, 'New chat')
+    await lastReply(alice).waitFor({ state: 'detached' })
+    await send(alice, 'File an expense for my lunch')
+    await follow(sam, 'waiting File an expense')
+    expect(await sam.getByRole('button', { name: 'Approve' }).isDisabled()).toBe(true)
+    await inspect(alice, 'assistant-approval', problems, ['phone', 'dark'])
+    expect(query('SELECT * FROM expenses')).toEqual([])
+    await click(alice, 'Approve')
 
-  // Support takes over in mid-answer, writes, and hands back.
-  await send(alice, 'Count for me')
-  await see(sam, '1, 2, 3')
-  await click(sam, 'Take over')
-  await see(alice, 'sam from support has this chat.')
-  await send(alice, 'Was my expense filed?')
-  await see(sam, 'Was my expense filed?')
-  await send(sam, 'Yes, once.')
-  await lastReply(alice).filter({ hasText: 'sam, supportYes, once.' }).waitFor()
-  await inspect(sam, 'assistant-support', problems, ['light', 'phone'])
-  await click(sam, 'Hand back')
-  await see(alice, 'Goodbye!')
-  expect(await alices('approval.requested')).toHaveLength(1)
+    // Each kill cuts an attempt at the answer that follows the tool.
+    const deltas = () => alices('message.assistant.delta').catch(() => [])
+    const attempts = async () => (await deltas()).filter(({ text }) => text?.startsWith('I')).length
+    const before = 2
+    for (const [at, service] of ['Holdfast', 'The app'].entries()) {
+      await expect.poll(attempts, { interval: 20 }).toBe(before + at + 1)
+      app.signal(service, 'SIGKILL')
+    }
+    await finished(alice, 'filedBy')
+    const paragraphs = ['{"expense":1,"filedBy":"alice"}', 'I have heard back from the tool.', ending]
+    await finished(sam, 'filedBy')
+    for (const page of [alice, sam])
+      expect(await lastReply(page).locator('p').allTextContents()).toEqual(paragraphs)
+    expect(
+      (await alices('message.assistant.completed')).filter(({ status }) => status === 'superseded'),
+    ).toHaveLength(2)
 
-  // The app dies with this run's webhook unread.
-  await send(alice, 'Count again')
-  await lastReply(alice).filter({ hasText: '1, 2, 3' }).waitFor()
-  app.signal('The app', 'SIGSTOP')
-  await click(alice, 'Stop')
-  await lastReply(alice).filter({ hasText: 'Stopped.' }).waitFor()
-  app.signal('The app', 'SIGKILL')
-  await expectUsage(alice, 'alice', await alices('run.usage'))
-  await inspect(alice, 'assistant-usage', problems, ['light', 'phone'])
+    // Support takes over in mid-answer, writes, and hands back.
+    await send(alice, 'Count for me')
+    await see(sam, '1, 2, 3')
+    await click(sam, 'Take over')
+    await see(alice, 'sam from support has this chat.')
+    await send(alice, 'Was my expense filed?')
+    await see(sam, 'Was my expense filed?')
+    await send(sam, 'Yes, once.')
+    await lastReply(alice).filter({ hasText: 'sam, supportYes, once.' }).waitFor()
+    await inspect(sam, 'assistant-support', problems, ['light', 'phone'])
+    await click(sam, 'Hand back')
+    await see(alice, 'Goodbye!')
+    expect(await alices('approval.requested')).toHaveLength(1)
 
-  // A webhook that comes twice counts once.
-  const billed = query('SELECT * FROM usage')
-  const { webhook, model, user } = billed[0]
-  const now = new Date()
-  const data = { user, usage: [{ model, inputTokens: 1, outputTokens: 1 }] }
-  const body = JSON.stringify({ type: 'run.ended', timestamp: now, data })
-  const headers = {
-    'webhook-id': webhook,
-    'webhook-timestamp': Math.floor(now / 1000),
-    'webhook-signature': new Webhook(app.secret('hook')).sign(webhook, now, body),
-  }
-  expect((await fetch(`${app.url}/holdfast`, { method: 'POST', headers, body })).status).toBe(200)
-  expect(query('SELECT * FROM usage')).toEqual(billed)
-  expect(query('SELECT * FROM expenses')).toEqual([{ id: 1, user: 'alice', what: 'Lunch', dollars: 18 }])
-  expect(problems).toEqual([])
-}, 180_000)
+    // The app dies with this run's webhook unread.
+    await send(alice, 'Count again')
+    await lastReply(alice).filter({ hasText: '1, 2, 3' }).waitFor()
+    app.signal('The app', 'SIGSTOP')
+    await click(alice, 'Stop')
+    await lastReply(alice).filter({ hasText: 'Stopped.' }).waitFor()
+    app.signal('The app', 'SIGKILL')
+    await expectUsage(alice, 'alice', await alices('run.usage'))
+    await inspect(alice, 'assistant-usage', problems, ['light', 'phone'])
+
+    // A webhook that comes twice counts once.
+    const billed = query('SELECT * FROM usage')
+    const { webhook, model, user } = billed[0]
+    const now = new Date()
+    const data = { user, usage: [{ model, inputTokens: 1, outputTokens: 1 }] }
+    const body = JSON.stringify({ type: 'run.ended', timestamp: now, data })
+    const headers = {
+      'webhook-id': webhook,
+      'webhook-timestamp': Math.floor(now / 1000),
+      'webhook-signature': new Webhook(app.secret('hook')).sign(webhook, now, body),
+    }
+    expect((await fetch(`${app.url}/holdfast`, { method: 'POST', headers, body })).status).toBe(200)
+    expect(query('SELECT * FROM usage')).toEqual(billed)
+    expect(query('SELECT * FROM expenses')).toEqual([{ id: 1, user: 'alice', what: 'Lunch', dollars: 18 }])
+    expect(problems).toEqual([])
+  },
+)
 
 test('with a key it asks OpenAI’s API, and it keeps tenants and roles apart', async () => {
   const vendor = new LLMock({ host: '127.0.0.1', port: 0, auth: { apiKeys: ['sk-test'] } })
