@@ -113,6 +113,19 @@ func TestPythonLangGraphWithoutClaims(t *testing.T) {
 			require.Len(t, runtimetest.All(c.Events, protocol.ToolCall), 2)
 		})
 	}
+	run("calls that come whole are shown with their arguments before they are approved", "/default", func(t *testing.T, c graphChat) {
+		c.prompt("r1", "batch ann bob")
+		for _, prompt := range []string{"Pay ann?", "Pay bob?"} {
+			events := c.Until(func(e protocol.Event) bool { return e.Data.Prompt == prompt || runtimetest.Ended("r1")(e) })
+			c.approve(events[len(events)-1].Data.ApprovalID, true)
+		}
+		c.answers("r1", "Heard batch ,calls,paid,paid")
+		var args []string
+		for _, call := range runtimetest.All(c.Events, protocol.ToolCall) {
+			args = append(args, string(call.Args))
+		}
+		require.Equal(t, []string{`{"payee":"ann"}`, `{"payee":"bob"}`}, args)
+	})
 	run("replaced turns are forgotten", "/default", func(_ *testing.T, c graphChat) {
 		for _, turn := range [][4]string{
 			{"r1", "one", "", "Heard one"}, {"r2", "two", "", "Heard one,answer,two"},

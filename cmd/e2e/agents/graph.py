@@ -1,7 +1,7 @@
 """A LangGraph agent with no claims, which prints its URL.
 
 Its model is scripted, and answers with the conversation that it got.
-/default has the adapter's defaults, and /outcome reports interrupts as AG-UI 1.0 does.
+/default has the adapter's defaults, and /outcome reports interrupts as AG-UI 1.0 does, with no raw events.
 """
 
 import socket
@@ -36,6 +36,12 @@ class Scripted(BaseChatModel):
             for i, payee in enumerate(payees):
                 for piece in {"name": "pay", "id": f"call-{payee}"}, {"args": f'{{"payee":"{payee}"}}'}:
                     yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=[{"index": i, **piece}]))
+        elif messages[-1].type == "human" and verb == "batch":  # As from a server that sends its calls whole.
+            calls = [
+                {"index": i, "name": "pay", "id": f"call-{payee}", "args": f'{{"payee":"{payee}"}}'}
+                for i, payee in enumerate(payees)
+            ]
+            yield ChatGenerationChunk(message=AIMessageChunk("", tool_call_chunks=calls))
         else:
             heard = ",".join("answer" if m.type == "ai" and m.text else m.text[:6] or "calls" for m in messages)
             yield ChatGenerationChunk(message=AIMessageChunk(f"Heard {heard}"))
@@ -65,7 +71,8 @@ def redact(state, _runtime):
 graph = create_agent(Scripted(), [pay], middleware=[block, redact], checkpointer=InMemorySaver())
 app = FastAPI()
 add_langgraph_fastapi_endpoint(app, LangGraphAgent(name="g", graph=graph), "/default")
-add_langgraph_fastapi_endpoint(app, LangGraphAgent(name="g", graph=graph, emit_interrupt_outcome=True), "/outcome")
+lean = LangGraphAgent(name="g", graph=graph, emit_interrupt_outcome=True, emit_raw_events=False)
+add_langgraph_fastapi_endpoint(app, lean, "/outcome")
 app.get("/payments")(lambda: payments)
 app.get("/threads")(lambda: len(graph.checkpointer.storage))
 listener = socket.create_server(("127.0.0.1", 0))

@@ -35,8 +35,8 @@ async def claim(call: str) -> object:
                 return None
             if answer.get("result", {}).get("status") == "completed":
                 return answer["result"]["output"] or ""
-            break
-    raise RuntimeError("Holdfast did not grant the call, so the tool did not run.")
+            raise RuntimeError("Holdfast did not grant the call, so the tool did not run.")
+    raise RuntimeError("Holdfast did not answer at HOLDFAST_URL, so the tool did not run.")
 
 
 @tool
@@ -68,7 +68,7 @@ async def from_holdfast(request: Request) -> None:
 async def main() -> None:
     async with AsyncSqliteSaver.from_conn_string("checkpoints.db") as checkpointer:
         graph = create_agent(f"openai:{os.environ['MODEL']}", [send_email, refund], checkpointer=checkpointer)
-        agent = LangGraphAgent(name="shop", graph=graph, emit_interrupt_outcome=True, emit_raw_events=False)
+        agent = LangGraphAgent(name="shop", graph=graph, emit_interrupt_outcome=True)
         app = FastAPI(dependencies=[Depends(from_holdfast)])
         add_langgraph_fastapi_endpoint(app, agent)
         await uvicorn.Server(uvicorn.Config(app, port=int(os.getenv("PORT", "8000")))).serve()

@@ -23,6 +23,8 @@ type call struct {
 	ours bool
 	// logged says that the log has the call, and answered that the stream has given its result.
 	logged, answered bool
+	// fromChunk says that its arguments began with those in a chunk of LangChain's.
+	fromChunk bool
 }
 
 // keptCall is the private data of a call.
@@ -43,7 +45,7 @@ func (r *reader) tool(v *voice, kind string, event gjson.Result) {
 	switch kind {
 	case "TOOL_CALL_START":
 		v.endChunks()
-		r.startCall(v, id, event.Get("toolCallName").Str, event.Get("parentMessageId").Str)
+		r.takeLangChainChunk(r.startCall(v, id, event.Get("toolCallName").Str, event.Get("parentMessageId").Str), event)
 	case "TOOL_CALL_CHUNK":
 		if id == "" {
 			c = r.continuing(v, func(v *voice) bool { return v.call != nil && !v.call.whole }).call
@@ -57,7 +59,7 @@ func (r *reader) tool(v *voice, kind string, event gjson.Result) {
 			c.end()
 		}
 	case "TOOL_CALL_ARGS":
-		if c != nil {
+		if c != nil && !c.hasFromChunk(event) {
 			r.addArgs(c, event.Get("delta"))
 		}
 	case "TOOL_CALL_END":

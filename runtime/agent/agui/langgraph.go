@@ -45,6 +45,34 @@ func withLangGraph(interrupts []interrupt, announced []gjson.Result) []interrupt
 	return interrupts
 }
 
+// langChainCalls is where an event of LangGraph's adapter has the calls of the model's chunk that it was made of.
+const langChainCalls = "rawEvent.data.chunk.tool_call_chunks"
+
+// takeLangChainChunk takes what LangGraph's adapter leaves out of the chunk that starts a call: its
+// arguments, and any further call. Some model servers send all of their calls whole, in one chunk.
+func (r *reader) takeLangChainChunk(started *call, event gjson.Result) {
+	for i, piece := range event.Get(langChainCalls).Array() {
+		c, id, args := started, piece.Get("id").Str, piece.Get("args")
+		if i > 0 {
+			if id == "" || !upstream.Valid(args.Str) {
+				continue
+			}
+			c = r.startCall(started.voice, id, piece.Get("name").Str, event.Get("parentMessageId").Str)
+		}
+		if args.Str != "" && !c.whole {
+			c.fromChunk = true
+			if r.addArgs(c, args); c.whole {
+				c.end()
+			}
+		}
+	}
+}
+
+// hasFromChunk reports whether an event repeats arguments that were taken from a chunk.
+func (c *call) hasFromChunk(event gjson.Result) bool {
+	return c.fromChunk && (c.whole || event.Get("delta").Str == c.args.String() && event.Get(langChainCalls+".0.name").Str != "")
+}
+
 // langGraphCommand gives the forwardedProps.command that answers several of LangGraph's
 // interrupts, or else nil. From a resume list its adapter makes one value, which the graph refuses.
 func langGraphCommand(entries []resumeEntry) map[string]any {
