@@ -60,6 +60,8 @@ type Gateway struct {
 	origins  origins
 	quotas   *quotas
 	logQueue *logqueue.Queue
+	// rareLog is for what any stranger can cause.
+	rareLog zerolog.Logger
 	// implicit is who a request without credentials comes from: with no auth the one user, and else nil.
 	implicit      *Principal
 	implicitHello json.RawMessage
@@ -87,6 +89,7 @@ func New(cfg Config) (*Gateway, error) {
 	cfg.Limits = cfg.Limits.withDefaults()
 	g := &Gateway{cfg: cfg, rt: cfg.Runtime, quotas: newQuotas(cfg.Limits, cfg.Auth != nil), sockets: map[*socket]struct{}{}}
 	g.cfg.Log, g.logQueue = logqueue.New(cfg.Log)
+	g.rareLog = g.cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})
 	g.readers.Run, g.writers.Run = (*socket).read, (*socket).writePass
 	g.tasks.Run = func(task func()) { task() }
 	if cfg.Auth == nil {

@@ -95,6 +95,8 @@ func (g *Gateway) guard(next http.Handler) http.Handler {
 			why = fmt.Sprintf("the origin %.200q is not allowed; add it with --allow-origin", r.Header.Get("Origin"))
 		}
 		if why != "" {
+			// A browser keeps the answer to a WebSocket from the page, so only the log can tell.
+			g.rareLog.Warn().Str("detail", why).Msg("a request was refused")
 			// The page may read why it was refused, and nothing else.
 			w.Header().Set("Access-Control-Allow-Origin", "*")
 			g.writeError(w, protocol.Errorf(protocol.Forbidden, "%s", why))

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"testing"
@@ -51,4 +52,17 @@ func TestAProgramsOwnLoggerThatBlocksHoldsUpNoRunAndNoShutdown(t *testing.T) {
 	unblock()
 	require.Eventually(t, func() bool { return out.count(`"message":"run ended"`) == 5 }, patience, time.Millisecond)
 	require.Equal(t, out.count("\n"), out.count(`"app":"shop"`))
+}
+
+func TestARefusedOriginIsLoggedWithItsFlagAFewTimesAMinute(t *testing.T) {
+	t.Parallel()
+	out := &blockedLog{open: make(chan struct{})}
+	close(out.open)
+	server := serve(t, runtime.Config{}, gateway.Config{Log: zerolog.New(out)})
+	for range 20 {
+		res := server.request(http.MethodGet, "/ws", "", http.Header{"Origin": {"http://localhost:5173"}})
+		require.NoError(t, res.Body.Close())
+	}
+	server.stop()
+	require.Equal(t, 5, out.count(`\"http://localhost:5173\" is not allowed; add it with --allow-origin`))
 }
