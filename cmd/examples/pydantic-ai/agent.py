@@ -32,8 +32,8 @@ async def claim(ctx: RunContext[str]) -> object:
                 return None
             if answer.get("result", {}).get("status") == "completed":
                 return answer["result"]["output"] or ""
-            break
-    raise RuntimeError("Holdfast did not grant the call, so the tool did not run.")
+            raise RuntimeError("Holdfast did not grant the call, so the tool did not run.")
+    raise RuntimeError("Holdfast did not answer at HOLDFAST_URL, so the tool did not run.")
 
 
 agent = Agent(f"openai-chat:{os.environ['MODEL']}", deps_type=str, output_type=[str, DeferredToolRequests])

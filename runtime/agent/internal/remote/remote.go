@@ -115,6 +115,7 @@ func (a *attempt) judge(fault *upstream.Fault) {
 	for _, text := range []*string{&fault.Message, &fault.Detail, &fault.Reason} {
 		*text = strings.ReplaceAll(*text, a.ticket, "[redacted]") // An error page may show the request's headers.
 	}
+	fault.Hint = a.hint(fault.Status)
 	cut := fault.Code == upstream.CodeIncomplete && !a.rejected
 	switch {
 	case fault.Unsent:
@@ -129,4 +130,20 @@ func (a *attempt) judge(fault *upstream.Fault) {
 			fault.Code = runtime.CodeInterrupted
 		}
 	}
+}
+
+// hint names the mistake in setting an agent up that most often lies behind a status.
+func (a *attempt) hint(status int) string {
+	switch status {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		if a.endpoint.Key == "" {
+			return "No key was sent, and cookies never are. Set HOLDFAST_AGENT_KEY, and have the agent check it in place of its login."
+		}
+		return "Give the agent the same key, and have it check Authorization in place of its login."
+	case http.StatusRequestEntityTooLarge:
+		return "Each request holds the conversation. Raise the body limit of the agent and its proxy, or lower --context-tokens."
+	case http.StatusBadRequest, http.StatusUnprocessableEntity, http.StatusInternalServerError:
+		return "If each request fails, check the kind: --agent ai-sdk is for an AI SDK route, and --agent agui for AG-UI."
+	}
+	return ""
 }

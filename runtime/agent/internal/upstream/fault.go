@@ -34,6 +34,8 @@ type Fault struct {
 	// Message gives users the cause in plain words. Detail is for the operator's log:
 	// addresses, bodies and advice. Reason is the upstream's own code, if it gave one.
 	Message, Detail, Reason string
+	// Hint is for the operator's log too: a mistake in the set-up that often causes such a fault.
+	Hint string
 	// Param is the field of the request that the upstream objects to, if it says so.
 	Param string
 	// Retryable says that the same request may succeed later, though not before Wait is over.
@@ -105,10 +107,12 @@ func (e *Endpoint) statusFault(res *http.Response, address *url.URL, body string
 		// The body is left out, since here providers quote parts of the key.
 		fault.Detail = answer + ": the agent's key is missing or was refused. Check the key."
 	case status == http.StatusNotFound || status == http.StatusMethodNotAllowed:
+		suspects := "URL"
 		if e.Model != "" {
+			suspects = "URL and model"
 			fault.Message = p.after(fmt.Sprintf("The AI service was not found, or does not know the model %q.", e.Model))
 		}
-		fault.Detail = answer + ". Check the agent's URL and model. It said: " + p.describe()
+		fault.Detail = answer + ". Check the agent's " + suspects + ". It said: " + p.describe()
 	default:
 		fault.Detail = answer + ": " + p.describe()
 	}

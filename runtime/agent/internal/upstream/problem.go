@@ -45,7 +45,15 @@ func (e *Endpoint) problem(body string) problem {
 		}
 		return ""
 	}
-	p.Message = cmp.Or(p.Message, first("error.message", "error", "message", "Message", "detail", "detail.0.msg", "choices.0.error.message", "errors.0.message"))
+	p.Message = cmp.Or(p.Message, first("error.message", "error", "message", "Message", "detail", "detail.0.msg", "msg", "choices.0.error.message", "errors.0.message"))
+	// Pydantic, alone or in FastAPI, names a field by its path.
+	var field []string
+	for _, step := range append(root.Get("loc").Array(), root.Get("detail.0.loc").Array()...) {
+		field = append(field, step.String())
+	}
+	if field != nil {
+		p.Message += " (" + strings.Join(field, ".") + ")"
+	}
 	p.Code = cmp.Or(p.Code, first("code", "error.status"))
 	for _, path := range []string{"error.code", "error.status", "code", "status", "choices.0.error.code"} {
 		if status := root.Get(path).Int(); p.number == 0 && status >= 400 && status <= 599 {

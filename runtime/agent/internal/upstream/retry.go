@@ -66,6 +66,9 @@ func (e *Endpoint) Retry(ctx context.Context, turn *runtime.Turn, attempt func()
 // Describe adds a fault to a line of the log, without secrets, and without the prompt, which a provider may quote.
 func (e *Endpoint) Describe(line *zerolog.Event, turn *runtime.Turn, fault *Fault) *zerolog.Event {
 	detail := withoutWords(Redact(fault.Error(), e.secrets), turn.Prompt, longWord)
+	if fault.Hint != "" {
+		line.Str("hint", fault.Hint)
+	}
 	return line.Str("space", turn.Session.Space).Str("session", turn.Session.ID).Str("run", turn.RunID).
 		Str("code", fault.Code).Str("detail", detail)
 }
