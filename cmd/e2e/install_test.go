@@ -62,10 +62,24 @@ func TestEachInstallGivesTheWholeProduct(t *testing.T) {
 	}
 }
 
-// startExample builds an example as a module of its own, outside the checkout, and runs it.
-func startExample(t *testing.T, name string) (url string) {
+// requireHead makes the Go files in dir a module of their own, which requires this one as it is committed.
+func requireHead(t *testing.T, dir string) {
+	shell(t, dir, "go mod init example.com/app && go get "+modulePath+"@"+headCommit(t)+" && go mod tidy")
+}
+
+// eachExample tests an example as it is now and as it was released, both on this version of the module.
+func eachExample(t *testing.T, name string, test func(t *testing.T, url string)) {
+	for _, commit := range []string{"HEAD", releaseCommit} {
+		t.Run(commit, func(t *testing.T) { test(t, startExample(t, commit, name)) })
+	}
+}
+
+// startExample builds a commit's example outside the checkout, and runs it.
+func startExample(t *testing.T, commit, name string) (url string) {
 	dir := t.TempDir()
-	shell(t, dir, `cp "$ROOT"/cmd/examples/`+name+`/main.go . && go mod init example.com/app && go get `+modulePath+"@"+headCommit(t)+" && go mod tidy && go build -o app .")
+	shell(t, dir, `git -C "$ROOT" show `+commit+":cmd/examples/"+name+"/main.go > main.go")
+	requireHead(t, dir)
+	shell(t, dir, "go build -o app .")
 	require.NotRegexp(t, "opentelemetry|golang-jwt|openai|anthropic|pgx", shell(t, dir, "go version -m app"))
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -82,23 +96,26 @@ func startExample(t *testing.T, name string) (url string) {
 }
 
 func TestInstalledAsALibraryItRunsAnOwnAgentAndTool(t *testing.T) {
-	socket := testkit.Dial(t, startExample(t, "agent")+"/ws", nil)
-	socket.Do(promptOf("a", "r1", "quiet"))
-	asked := rtest.All(socket.Until(rtest.Is(protocol.ApprovalRequested)), protocol.ApprovalRequested)[0]
-	socket.Do(protocol.Frame{Type: protocol.Approve, SessionID: "a", ApprovalID: asked.ApprovalID, Approved: new(true)})
-	require.Equal(t, `The tool said: "QUIET"`, rtest.Text(socket.Until(rtest.Ended("r1"))))
+	eachExample(t, "agent", func(t *testing.T, url string) {
+		socket := testkit.Dial(t, url+"/ws", nil)
+		socket.Do(promptOf("a", "r1", "quiet"))
+		asked := rtest.All(socket.Until(rtest.Is(protocol.ApprovalRequested)), protocol.ApprovalRequested)[0]
+		socket.Do(protocol.Frame{Type: protocol.Approve, SessionID: "a", ApprovalID: asked.ApprovalID, Approved: new(true)})
+		require.Equal(t, `The tool said: "QUIET"`, rtest.Text(socket.Until(rtest.Ended("r1"))))
+	})
 }
 
 func TestInstalledAsALibraryItServesUnderAPathWithAnOwnLogin(t *testing.T) {
-	url := startExample(t, "embed")
-	require.Equal(t, protocol.Unauthorized, testkit.Dial(t, url+"/chat/ws", nil).Ask(promptOf("a", "r1", "hi")).Code)
-	jar, _ := cookiejar.New(nil)
-	browser := &http.Client{Jar: jar}
-	page, err := browser.Get(url + "/login?name=first")
-	require.NoError(t, err)
-	require.NoError(t, page.Body.Close())
-	require.Equal(t, []any{"/chat/", http.StatusOK}, []any{page.Request.URL.Path, page.StatusCode})
-	socket := testkit.Dial(t, url+"/chat/ws", &websocket.DialOptions{HTTPClient: browser})
-	socket.Do(promptOf("a", "r1", "hi"))
-	require.Equal(t, "Hello, first. You said: hi", rtest.Text(socket.Until(rtest.Ended("r1"))))
+	eachExample(t, "embed", func(t *testing.T, url string) {
+		require.Equal(t, protocol.Unauthorized, testkit.Dial(t, url+"/chat/ws", nil).Ask(promptOf("a", "r1", "hi")).Code)
+		jar, _ := cookiejar.New(nil)
+		browser := &http.Client{Jar: jar}
+		page, err := browser.Get(url + "/login?name=first")
+		require.NoError(t, err)
+		require.NoError(t, page.Body.Close())
+		require.Equal(t, []any{"/chat/", http.StatusOK}, []any{page.Request.URL.Path, page.StatusCode})
+		socket := testkit.Dial(t, url+"/chat/ws", &websocket.DialOptions{HTTPClient: browser})
+		socket.Do(promptOf("a", "r1", "hi"))
+		require.Equal(t, "Hello, first. You said: hi", rtest.Text(socket.Until(rtest.Ended("r1"))))
+	})
 }
