@@ -31,7 +31,8 @@ async def claim(ctx: RunContext[str]) -> object:
             if answer["granted"]:
                 return None
             if answer.get("result", {}).get("status") == "completed":
-                return answer["result"]["output"] or ""
+                output = answer["result"]["output"]
+                return "" if output is None else output
             raise RuntimeError("Holdfast did not grant the call, so the tool did not run.")
     raise RuntimeError("Holdfast did not answer at HOLDFAST_URL, so the tool did not run.")
 
