@@ -21,6 +21,8 @@ type committer struct {
 	deciding []*transact.Job
 	changes  []*store.Change
 	size     int
+	// released says that it has let an agent go on from [Turn.Pace].
+	released bool
 	// env is that of the last decision.
 	env machine.Env
 	// failing keeps an outage to one line in the log.
@@ -48,6 +50,15 @@ func (c *committer) run(stop <-chan struct{}) {
 		for _, s := range batch.Delayed {
 			c.add(s, pacing.Delayed)
 		}
+		if c.released {
+			// What those agents now read has waited already, so it joins this commit.
+			c.released = false
+			c.rt.schedule.Waking.Wait()
+			c.rt.schedule.TakeUrgent(&batch)
+			for _, s := range batch.Urgent {
+				c.add(s, pacing.Urgent)
+			}
+		}
 		c.commit()
 		var nextTick <-chan time.Time
 		if batch.NextTick > 0 {
@@ -68,9 +79,14 @@ func (c *committer) add(s *session, from pacing.Lane) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.slot.Leave(from)
-	if e := s.exec; e != nil && e.throttled && !s.slot.In(pacing.Delayed) {
-		e.throttled = false
+	if s.slot.Agent == pacing.Waiting && from == pacing.Delayed {
+		s.slot.Agent, c.released = pacing.Released, true
+		c.rt.schedule.Waking.Add(1)
 		s.room.Broadcast()
+		if len(s.pending) > 0 {
+			c.rt.schedule.CommitNextTick(&s.slot)
+		}
+		return
 	}
 	if len(s.pending) == 0 || s.suspended {
 		return

@@ -1,6 +1,7 @@
 package runtime
 
 import (
+	"strings"
 	"sync"
 	"time"
 
@@ -71,7 +72,7 @@ func (s *Speaker) delta(eventType string, split *string, text string) {
 		s.draft.setSplitting(eventType, false)
 	}
 	whole := machine.WholeCharacters(text)
-	text, *split = text[:whole], text[whole:]
+	text, *split = text[:whole], strings.Clone(text[whole:])
 	for text != "" {
 		n := len(text)
 		if n > deltaBytes {
@@ -140,26 +141,29 @@ func (e *execution) delayLocked(early time.Duration) {
 	e.rt.schedule.Delay(&e.session.slot, units, early)
 }
 
-// Pace makes an agent that reads a network stream cheaper under load. Call it when a
-// read has had to wait, before emitting what it gave. If deltas are being delayed, the
-// agent waits in their place, and then finds many tokens in one read, which are not delayed
-// again. Whatever else the read gave, such as the answer's end, waits as long. With no
+// Pace makes an agent that reads a network stream cheaper under load. Call it when all
+// that has come is emitted, before reading on. If deltas are being delayed, the agent waits in
+// their place, and then finds many tokens in one read, which are not delayed again.
+// Whatever else comes meanwhile, such as the answer's end, waits as long. With no
 // load, and before a message's first token, it returns at once.
 func (t *Turn) Pace() {
 	e, s := t.exec, t.session
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	e.waited = 0
-	if e.over || t.over || e.throttled || t.streaming == "" || !e.rt.schedule.Loaded() {
+	if e.over || t.over || s.slot.Agent != pacing.NotWaiting || t.streaming == "" || !e.rt.schedule.Loaded() {
 		return
 	}
-	e.delayLocked(2 * pacing.TickEvery) // the commit comes a tick after the wait
-	e.throttled = true
-	for e.throttled && !e.over && !t.over {
+	e.delayLocked(2 * pacing.TickEvery) // the agent has yet to read, and may miss the commit of its turn
+	s.slot.Agent = pacing.Waiting
+	for s.slot.Agent == pacing.Waiting && !e.over && !t.over {
 		s.room.Wait()
 	}
+	if s.slot.Agent == pacing.Released {
+		e.rt.schedule.Waking.Done()
+	}
 	// A commit may cut in while the agent catches up, so the delta after it has waited too.
-	e.waited = 2
+	s.slot.Agent, e.waited = pacing.NotWaiting, 2
 }
 
 // recycleLocked keeps the buffers of inputs that have been committed, if they are small.

@@ -40,8 +40,6 @@ type execution struct {
 	reports    map[string]int64
 	lastReport int64
 	nextCall   chan struct{}
-	// throttled is set while the agent waits in [Turn.Pace]. The committer clears it.
-	throttled bool
 	// waited is how many more deltas may skip the line, since the agent has stood in it for them.
 	waited int
 	// The buffers of the last commit, for the next deltas.

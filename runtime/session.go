@@ -78,6 +78,7 @@ func (rt *Runtime) lock(key Key) *session {
 			s = &session{key: key}
 			s.room.L, s.slot.Session = &s.mu, s
 			rt.sessions[key] = s
+			rt.recent.Sessions.Add(1)
 		}
 		rt.mu.Unlock()
 		s.mu.Lock()
@@ -100,6 +101,7 @@ func (rt *Runtime) unlock(s *session) {
 	if rt.shared != nil || !rt.recent.Holds(s.tail) {
 		s.gone = true
 		delete(rt.sessions, s.key)
+		rt.recent.Sessions.Add(-1)
 	} else if !s.resting {
 		s.resting, rt.resting = true, append(rt.resting, restingSession{s, s.tail})
 	}

@@ -11,11 +11,15 @@ import (
 const (
 	// gcPercent makes collections rare, since each one delays all streams. GOGC overrides it, and leastGCPercent.
 	gcPercent      = 200
-	leastGCPercent = 25
+	leastGCPercent = 10
 	// Past roomyHeap, garbage may grow only to scanFactor times what a collection must look into.
 	// Buffers are not looked into, so a heap that is large because of them is cheap to collect.
 	roomyHeap  = 128 << 20
 	scanFactor = 8
+	// Nor does garbage that comes slowly pile up. Collections may look into scanEachSecond
+	// bytes a second, which takes a few thousandths of the time, and so does not show in a p99.
+	scanEachSecond = 4 << 20
+	leastGarbage   = 8 << 20
 	// A second with less allocation than quietBytes is quiet, and worthBytes of garbage are worth a collection.
 	quietBytes = 256 << 10
 	worthBytes = 16 << 20
@@ -25,13 +29,14 @@ const (
 // system as soon as the load is over, which Go by itself does only after minutes.
 func tuneMemory(ctx context.Context) {
 	samples := []gometrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/total:bytes"}}
-	var before, released, percent uint64
+	var last, before, released, rate, percent uint64
 	adapts := os.Getenv("GOGC") == ""
-	often, eachSecond := time.Tick(100*time.Millisecond), time.Tick(time.Second)
+	often, eachSecond := time.Tick(time.Second/10), time.Tick(time.Second)
 	for {
 		gometrics.Read(samples)
 		allocated, live, scanned := samples[0].Value.Uint64(), samples[1].Value.Uint64(), samples[2].Value.Uint64()
-		if next := percentFor(live, scanned); adapts && next != percent {
+		rate, last = max(10*(allocated-last), rate*3/4), allocated // it rises at once, and falls within a second
+		if next := percentFor(live, scanned, rate); adapts && next != percent {
 			percent = next
 			debug.SetGCPercent(int(percent))
 		}
@@ -49,9 +54,12 @@ func tuneMemory(ctx context.Context) {
 	}
 }
 
-// percentFor gives the GOGC for a heap. It moves in steps, since each change stops the world.
-func percentFor(live, scanned uint64) uint64 {
+// percentFor gives the GOGC for a heap that grows by rate bytes a second. It moves in steps, since each change stops the world.
+func percentFor(live, scanned, rate uint64) uint64 {
 	garbage := max(roomyHeap-min(live, roomyHeap), scanFactor*scanned)
+	if rate >= quietBytes { // a quiet server stays ready for a wave of reconnects
+		garbage = min(garbage, max(scanned*rate/scanEachSecond, leastGarbage))
+	}
 	percent := 100 * garbage / max(live, 1)
 	return min(max(percent-percent%leastGCPercent, leastGCPercent), gcPercent)
 }

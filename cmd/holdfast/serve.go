@@ -15,6 +15,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/cmd/internal/telemetry"
 	"github.com/holdfast-gateway/holdfast/gateway"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/agent"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/mcp"
 	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/holdfast-gateway/holdfast/runtime/store/embedded"
@@ -75,8 +76,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		defer stopMetrics()
 		log.Info().Str("metrics", "http://"+private.Addr().String()).Msg("serving metrics")
 	}
-	upstream := http.DefaultTransport.(*http.Transport).Clone()
-	upstream.MaxIdleConns, upstream.MaxIdleConnsPerHost = 1024, 1024
+	upstream := agent.NewTransport()
 	transport, stopTracing, err := telemetry.StartTracing(life, version(), &rtConfig, upstream)
 	if err != nil {
 		return err

@@ -40,7 +40,8 @@ type Config struct {
 	// Wait is how long a repeatable agent that is not there is waited for. Those tries do
 	// not count as Attempts. The default is 2 minutes.
 	Wait time.Duration
-	// Transport carries each request. The default is [http.DefaultTransport].
+	// Transport carries each request. The default is a [NewTransport]. One that does not
+	// wrap such a transport costs more CPU under load.
 	Transport http.RoundTripper
 	// Log hears of retries. The default logs nothing.
 	Log zerolog.Logger

@@ -105,6 +105,9 @@ func (r *reader) apply(kind string, event gjson.Result) upstream.StreamState {
 		}
 		return upstream.KeepAlive
 	}
+	if strings.HasSuffix(kind, "_MESSAGE_CONTENT") || strings.HasSuffix(kind, "_MESSAGE_CHUNK") {
+		return upstream.Token
+	}
 	return upstream.Progress
 }
 

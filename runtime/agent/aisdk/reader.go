@@ -84,8 +84,11 @@ func (r *reader) read(chunk gjson.Result) (upstream.StreamState, error) {
 	if r.held > upstream.MaxBytes {
 		err = upstream.TooLarge("parts and metadata")
 	}
-	if r.finished {
+	switch {
+	case r.finished:
 		return upstream.MayEnd, err
+	case kind == "text-delta" || kind == "reasoning-delta":
+		return upstream.Token, err
 	}
 	return upstream.Progress, err
 }

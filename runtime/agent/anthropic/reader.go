@@ -53,6 +53,9 @@ func (r *reader) Read(event gjson.Result) (upstream.StreamState, error) {
 		if b == nil {
 			return 0, upstream.Incomplete("a block went on that had not begun")
 		}
+		if b.call == nil {
+			return upstream.Token, r.add(b, delta)
+		}
 		return upstream.Progress, r.add(b, delta)
 	case "content_block_start":
 		return upstream.Progress, r.start(index, event.Get("content_block"))

@@ -14,6 +14,8 @@ type chunkReader struct {
 	dialect *completions
 	reply   *chat.Reply
 	calls   callReader
+	// kept says that strings of the current chunk were kept.
+	kept bool
 	// named says that the reply has told which model wrote it.
 	named bool
 	// early says that a finish reason came before the reply's end, so that none can be relied on.
@@ -74,6 +76,7 @@ func (r *chunkReader) choice(choice, chunk gjson.Result) (_ upstream.StreamState
 	var finish string
 	var progress bool
 	began := r.reply.Spoke()
+	r.kept = false
 	choice.ForEach(func(key, value gjson.Result) bool {
 		switch key.Str {
 		case "delta":
@@ -87,6 +90,8 @@ func (r *chunkReader) choice(choice, chunk gjson.Result) (_ upstream.StreamState
 	switch {
 	case finish == "error":
 		return 0, r.dialect.endpoint.Reported(chunk)
+	case finish == "" && progress && !r.kept:
+		return upstream.Token, err
 	case finish == "" && progress:
 		return upstream.Progress, err
 	case finish == "":
@@ -124,7 +129,7 @@ func (r *chunkReader) delta(delta gjson.Result) (progress bool, err error) {
 		case "reasoning_details":
 			for _, piece := range value.Array() {
 				r.addDetail(piece)
-				progress = true
+				progress, r.kept = true, true
 			}
 			err = r.reply.Hold(len(value.Raw))
 		case "annotations":
@@ -141,7 +146,7 @@ func (r *chunkReader) delta(delta gjson.Result) (progress bool, err error) {
 			if err := r.calls.add(piece); err != nil {
 				return false, err
 			}
-			progress = true
+			progress, r.kept = true, true
 		}
 	}
 	return progress, err

@@ -75,10 +75,12 @@ func (r *eventReader) Read(event gjson.Result) (upstream.StreamState, error) {
 	case "output_text.delta", "refusal.delta":
 		r.refused = r.refused || kind == "refusal.delta"
 		r.say(&r.wrote, source{item: r.find(id, index)}, delta)
+		return upstream.Token, nil
 	case "output_text.annotation.added":
 		r.reply.Cite(event.Get("annotation"))
 	case "reasoning_summary_text.delta", "reasoning_text.delta", "reasoning.delta":
 		r.say(&r.thought, source{r.find(id, index), part}, delta)
+		return upstream.Token, nil
 	case "function_call_arguments.delta", "function_call_arguments.done":
 		return upstream.Progress, r.addArgs(r.find(id, index), gjson.Result{}, delta)
 	case "output_item.added":

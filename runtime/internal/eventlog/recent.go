@@ -15,6 +15,8 @@ import (
 type Recent struct {
 	// Limit bounds the bytes of all pages together.
 	Limit int
+	// Sessions is the number that are in memory, which its owner keeps current.
+	Sessions atomic.Int64
 	// floor is the number of the oldest page.
 	floor atomic.Int64
 
@@ -67,7 +69,8 @@ func (r *Recent) Add(t *Tail, first int64, events []byte) {
 // addPageLocked starts a page, in the memory of one that has to go if it can.
 func (r *Recent) addPageLocked(size int) {
 	var data []byte
-	for len(r.pages) > 0 && r.size+size > r.Limit {
+	limit := min(r.Limit, max(leastRecentBytes, int(r.Sessions.Load())*recentPerSession))
+	for len(r.pages) > 0 && r.size+size > limit {
 		data = r.dropPageLocked()
 	}
 	if cap(data) != size {

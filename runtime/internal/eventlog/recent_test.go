@@ -63,3 +63,16 @@ func TestRecentGivesTheEventsThatWereAddedOrNothing(t *testing.T) {
 		})
 	})
 }
+
+func TestMoreEventsStayInMemoryWhileThereAreMoreSessions(t *testing.T) {
+	for sessions, want := range map[int64]int{1: leastRecentBytes, 4096: 32 << 20, 100_000: RecentBytes} {
+		r := Recent{Limit: RecentBytes}
+		r.Sessions.Store(sessions)
+		var tail Tail
+		line := append(make([]byte, pageBytes/2), '\n')
+		for seq := range int64(2 * RecentBytes / pageBytes) {
+			r.Add(&tail, seq, line)
+		}
+		require.Equal(t, want, r.size, "%d sessions", sessions)
+	}
+}

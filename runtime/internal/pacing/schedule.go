@@ -37,6 +37,8 @@ const (
 type Schedule[S any] struct {
 	budget float64 // units a second
 	signal chan struct{}
+	// Waking counts the agents that are [Released].
+	Waking sync.WaitGroup
 
 	mu      sync.Mutex
 	urgent  []S
@@ -125,13 +127,20 @@ type Batch[S any] struct {
 	NextTick time.Duration
 }
 
-// Take gives the next batch. It reuses the slices of the last.
-func (q *Schedule[S]) Take(b *Batch[S]) {
+// TakeUrgent replaces a batch's urgent sessions with those that have come since.
+func (q *Schedule[S]) TakeUrgent(b *Batch[S]) {
 	clear(b.Urgent)
-	clear(b.Delayed)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	b.Urgent, q.urgent = q.urgent, b.Urgent[:0]
+}
+
+// Take gives the next batch. It reuses the slices of the last.
+func (q *Schedule[S]) Take(b *Batch[S]) {
+	q.TakeUrgent(b)
+	clear(b.Delayed)
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	b.Delayed = b.Delayed[:0]
 
 	now := time.Now()

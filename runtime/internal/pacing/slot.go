@@ -17,7 +17,19 @@ const (
 type Slot[S any] struct {
 	Session S
 	in      [lanes]bool
+	// Agent says whether the session's agent stands in the line itself.
+	Agent AgentState
 }
+
+// AgentState is where an agent is in its wait for a turn in the line.
+type AgentState uint8
+
+// The states. The committer releases an agent, and the agent sets the others.
+const (
+	NotWaiting AgentState = iota
+	Waiting
+	Released
+)
 
 // In reports whether the session is in a lane, or was taken from it and has yet to leave.
 func (s *Slot[S]) In(lane Lane) bool { return s.in[lane] }

@@ -107,8 +107,8 @@ func Open(dir string, opts Options) (*Store, error) {
 }
 
 const (
-	memTableBytes      = 32 << 20
-	cacheBytes         = 3 * memTableBytes // Pebble counts its memtables against the cache
+	memTableBytes      = 8 << 20
+	cacheBytes         = 6 * memTableBytes // Pebble counts its memtables against the cache
 	tableBytes         = 8 << 20           // bounds what erasing one session rewrites
 	retainedBatchBytes = 4 << 20
 )
@@ -133,10 +133,10 @@ func (s *Store) pebbleOptions(fresh bool) *pebble.Options {
 		// A flush that is slow for a moment must not stall the streams.
 		MemTableStopWritesThreshold: 4,
 		// Each flush has a little of every live session, so each merge rewrites the level
-		// below. This merges eight flushes at once; more would slow reads.
-		L0CompactionThreshold:      16,
+		// below. This merges sixteen flushes at once; more would slow reads.
+		L0CompactionThreshold:      32,
 		L0StopWritesThreshold:      200,
-		LBaseMaxBytes:              256 << 20,
+		LBaseMaxBytes:              16 * memTableBytes,
 		MaxManifestFileSize:        1 << 20,
 		CompactionConcurrencyRange: func() (int, int) { return 1, 2 },
 	}

@@ -32,7 +32,7 @@ func (c *Citations) Cite(speaker *runtime.Speaker, citations gjson.Result) {
 		if c.seen == nil {
 			c.seen = map[string]bool{}
 		}
-		c.seen[strings.Clone(key)] = true
+		c.seen[key] = true
 		speaker.StartMessage()
 		speaker.Source(source)
 	}
@@ -42,7 +42,7 @@ func sourceOf(citation gjson.Result) runtime.Source {
 	first := func(paths ...string) string {
 		for _, path := range paths {
 			if text := strings.TrimSpace(citation.Get(path).Str); text != "" {
-				return text
+				return strings.Clone(text)
 			}
 		}
 		return ""

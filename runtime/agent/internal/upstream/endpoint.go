@@ -54,6 +54,9 @@ func New(cfg agent.Config, reserved ...string) (*Endpoint, error) {
 	cfg.Attempts = cmp.Or(cfg.Attempts, 4)
 	cfg.RetryDelay = cmp.Or(cfg.RetryDelay, time.Second)
 	cfg.Wait = cmp.Or(cfg.Wait, 2*time.Minute)
+	if cfg.Transport == nil {
+		cfg.Transport = agent.NewTransport()
+	}
 	cfg.Log, _ = logqueue.New(cfg.Log) // an agent is never closed, so nothing flushes it
 	e := &Endpoint{Config: cfg, Query: address.Query(), url: address, secrets: append(URLSecrets(address), cfg.Key)}
 	e.URL = address.String()

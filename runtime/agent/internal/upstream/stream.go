@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
@@ -8,9 +9,10 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 
-	"github.com/openai/openai-go/v3/packages/ssestream"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/coalesce"
 	"github.com/tidwall/gjson"
 )
 
@@ -23,6 +25,8 @@ const (
 	KeepAlive StreamState = iota
 	// Progress is a part of the reply.
 	Progress
+	// Token is Progress, and says that no string of the event was kept. Its memory is used again.
+	Token
 	// MayEnd says that the reply is complete if the stream ends here, but that more may come.
 	MayEnd
 	// Whole says that the reply is complete, though its usage may still follow.
@@ -34,23 +38,35 @@ const (
 // MaxBytes bounds one event, and what is held of one reply until its end.
 const MaxBytes = 16 << 20
 
-// atHand is the most that it takes to read an event which has already arrived.
-const atHand = time.Millisecond
+// noWait is more than pace takes if it does not wait.
+const noWait = time.Millisecond
 
 // Stream makes one attempt: it opens a response and hands each of its server-sent
 // events to handle, on the caller's goroutine. It succeeds only if handle
 // said [MayEnd] or more. The request is closed when it returns, or when ctx ends.
-// pace is called before an event that had to be waited for.
+// pace is called when all that has come is handled, if the reply went on with it.
 func (e *Endpoint) Stream(ctx context.Context, open func(context.Context) (*http.Response, error), pace func(), handle func(gjson.Result) (StreamState, error)) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	dog := newWatchdog(e.IdleTimeout, cancel)
 	defer dog.stop()
+	var wentOn atomic.Bool
+	ctx, reply := coalesce.Watch(ctx, func() bool {
+		if !wentOn.Swap(false) {
+			return false
+		}
+		defer dog.resume(dog.pause(), true)
+		began := time.Now()
+		pace()
+		return time.Since(began) > noWait
+	})
 
 	res, err := open(ctx)
 	if err == nil {
 		defer func() { _ = res.Body.Close() }()
-		err = e.read(res, dog, pace, handle)
+		body, done := reply.Body(res)
+		defer done()
+		err = e.read(body, res.Header.Get("Content-Type"), dog, &wentOn, handle)
 	}
 	if err != nil && dog.fired.Load() {
 		return &Fault{Code: CodeTimeout, Message: fmt.Sprintf("The AI service sent nothing for %s.", e.IdleTimeout), Retryable: true}
@@ -58,19 +74,11 @@ func (e *Endpoint) Stream(ctx context.Context, open func(context.Context) (*http
 	return err
 }
 
-func (e *Endpoint) read(res *http.Response, dog *watchdog, pace func(), handle func(gjson.Result) (StreamState, error)) error {
-	// The start is kept, to explain a body that turns out to be no stream.
-	start := make([]byte, 1024)
-	n, _ := io.ReadAtLeast(res.Body, start, len("\uFEFF")) // The next read gives the error again.
-	start = bytes.TrimPrefix(start[:n], []byte("\uFEFF"))
-	// The blank line delivers a last event that lacks its own.
-	body := &io.LimitedReader{R: io.MultiReader(bytes.NewReader(start), res.Body, strings.NewReader("\n\n")), N: MaxBytes}
-	events := ssestream.NewDecoder(&http.Response{Body: io.NopCloser(body)})
-
+func (e *Endpoint) read(from io.Reader, contentType string, dog *watchdog, wentOn *atomic.Bool, handle func(gjson.Result) (StreamState, error)) error {
+	events := newEvents(from)
 	state, finished := KeepAlive, false
-	for asked := time.Now(); events.Next(); asked = time.Now() {
-		body.N = MaxBytes
-		data := string(bytes.TrimSpace(events.Event().Data))
+	for events.next() {
+		data := events.text()
 		next := KeepAlive
 		switch {
 		case state == Done || data == "":
@@ -81,18 +89,22 @@ func (e *Endpoint) read(res *http.Response, dog *watchdog, pace func(), handle f
 		case Valid(data):
 			var err error
 			since := dog.pause()
-			if state == Progress && time.Since(asked) > atHand {
-				pace()
-			}
 			next, err = handle(gjson.Parse(data))
 			dog.resume(since, next != KeepAlive)
 			if err != nil {
 				return err
 			}
-		case events.Event().Type == "error":
+		case string(events.name) == "error":
 			return e.Reported(gjson.Result{Raw: data})
-		case state < Whole && events.Event().Type != "ping":
+		case state < Whole && string(events.name) != "ping":
 			return Incomplete("an event was cut short, or is not JSON")
+		}
+		if next == Token {
+			events.recycle()
+			next = Progress
+		}
+		if next != KeepAlive {
+			wentOn.Store(next == Progress)
 		}
 		if next != KeepAlive && next != state {
 			state, finished = next, finished || next >= MayEnd
@@ -100,12 +112,12 @@ func (e *Endpoint) read(res *http.Response, dog *watchdog, pace func(), handle f
 		}
 	}
 	switch {
-	case body.N <= 0:
+	case errors.Is(events.err, bufio.ErrTooLong):
 		return TooLarge("one event")
-	case state >= Whole, state == MayEnd && events.Err() == nil:
+	case state >= Whole, state == MayEnd && events.err == nil:
 		return nil
 	}
-	return e.unfinished(string(bytes.TrimSpace(start)), res.Header.Get("Content-Type"), events.Err())
+	return e.unfinished(string(bytes.TrimSpace(events.start)), contentType, events.err)
 }
 
 // unfinished explains a body that ended before its reply did.

@@ -28,7 +28,7 @@ func (j *Joiner) Add(piece gjson.Result) string {
 	}
 	raw, j.half = j.half+raw, ""
 	if endsInHalf(raw) {
-		raw, j.half = raw[:len(raw)-escapeBytes], raw[len(raw)-escapeBytes:]
+		raw, j.half = raw[:len(raw)-escapeBytes], strings.Clone(raw[len(raw)-escapeBytes:])
 	}
 	var text string
 	_ = json.Unmarshal([]byte(`"`+raw+`"`), &text) // Pieces of valid strings, cut between escapes.
