@@ -36,7 +36,7 @@ func filePart(files *history.Attachments, file protocol.File) map[string]any {
 		}
 		source := map[string]string{"type": "url", "value": f.URL, "mimeType": f.MediaType}
 		if f.URL == "" {
-			source["type"], source["value"] = "data", f.Base64()
+			source["type"], source["value"] = "data", f.Base64
 		}
 		part["type"], part["source"] = kind, source
 		if f.Name != "" {

@@ -16,11 +16,11 @@ func fileBlock(f history.File) (b block) {
 	case f.MediaType != history.PDF && f.URL != "":
 		return sdk.NewImageBlock(sdk.URLImageSourceParam{URL: f.URL})
 	case f.MediaType != history.PDF:
-		return sdk.NewImageBlockBase64(f.MediaType, f.Base64())
+		return sdk.NewImageBlockBase64(f.MediaType, f.Base64)
 	case f.URL != "":
 		b = sdk.NewDocumentBlock(sdk.URLPDFSourceParam{URL: f.URL})
 	default:
-		b = sdk.NewDocumentBlock(sdk.Base64PDFSourceParam{Data: f.Base64()})
+		b = sdk.NewDocumentBlock(sdk.Base64PDFSourceParam{Data: f.Base64})
 	}
 	if f.Name != "" {
 		b.OfDocument.Title = sdk.String(f.Name)

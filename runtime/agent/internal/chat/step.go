@@ -111,7 +111,7 @@ func (s *step) ask(ctx context.Context) (*Reply, error) {
 		s.turn.StartUsage(s.endpoint.Model, int64(s.overhead+s.window.Runs.Tokens()))
 		send := func(ctx context.Context) (*http.Response, error) {
 			defer hold.Release()
-			return s.dialect.Send(ctx, request)
+			return s.dialect.Send(files.Into(ctx), request)
 		}
 		err := s.endpoint.Stream(ctx, send, s.turn.Pace, reader.Read)
 		// A refusal costs nothing. In each other case without a count, the runtime estimates.

@@ -3,7 +3,6 @@ package history
 import (
 	"bytes"
 	"context"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -19,23 +19,21 @@ import (
 // filesPerRequest is the most pictures that Anthropic takes, which takes the fewest.
 const filesPerRequest = 100
 
-// File is a file as a request holds it: as Text if it has that, else at its URL, and else as Data.
+// File is a file as a request holds it: as Text if it has that, else at its URL, and else as Base64.
 type File struct {
 	protocol.File
 	// Text is the contents of a text file under its name, or a note that stands for a file.
 	Text string
-	Data []byte
+	// Base64 is a mark, which becomes the file's bytes when the request is sent.
+	Base64 string
 }
-
-// Base64 gives the Data.
-func (f File) Base64() string { return base64.StdEncoding.EncodeToString(f.Data) }
 
 // Address gives the URL, or a data URL.
 func (f File) Address() string {
 	if f.URL != "" {
 		return f.URL
 	}
-	return "data:" + f.MediaType + ";base64," + f.Base64()
+	return "data:" + f.MediaType + ";base64," + f.Base64
 }
 
 // Note gives the text that stands for a file which is not sent.
@@ -55,7 +53,11 @@ type Takes struct {
 }
 
 // Attachments collects the files of one request while that is spelled, and then reads them.
-type Attachments struct{ places []place }
+// Send the request under the context that Into gives.
+type Attachments struct {
+	upstream.Blobs
+	places []place
+}
 
 type place struct {
 	file protocol.File
@@ -80,7 +82,7 @@ func (a *Attachments) List(files []protocol.File) []File {
 // Read reads the newest files that fit, and gives notes for the others. They count
 // against the user's memory until the hold, which may be nil, is released.
 func (a *Attachments) Read(ctx context.Context, turn *runtime.Turn, takes Takes) (*runtime.Hold, error) {
-	if a == nil || len(a.places) == 0 {
+	if len(a.places) == 0 {
 		return nil, nil
 	}
 	hold, err := turn.Reserve(ctx)
@@ -91,19 +93,20 @@ func (a *Attachments) Read(ctx context.Context, turn *runtime.Turn, takes Takes)
 	count := 0
 	for _, p := range slices.Backward(a.places) {
 		f := File{File: p.file}
+		var data []byte
 		wanted := !leftOut(p.file) && (takes.AnyType || visual(p.file) || mayBeText(p.file))
 		sent := wanted && count < filesPerRequest && size+f.Bytes <= takes.Bytes
 		if sent && f.FileID != "" {
 			hold.Resize(int(size + f.Bytes))
-			if f.Data, err = turn.ReadFile(ctx, f.FileID); err != nil && !errors.Is(err, runtime.ErrNoFile) {
+			if data, err = turn.ReadFile(ctx, f.FileID); err != nil && !errors.Is(err, runtime.ErrNoFile) {
 				hold.Release()
 				return nil, err
 			}
 			sent = err == nil
 		}
 		if sent && mayBeText(p.file) {
-			if text, ok := decodeText(f.Data, textual(p.file)); ok {
-				f.Text, f.Data = fmt.Sprintf("[The file %q begins.]\n%s\n[The file ends.]", f.Name, text), nil
+			if text, ok := decodeText(data, textual(p.file)); ok {
+				f.Text = fmt.Sprintf("[The file %q begins.]\n%s\n[The file ends.]", f.Name, text)
 			}
 			sent = f.Text != "" || takes.AnyType
 		}
@@ -111,6 +114,9 @@ func (a *Attachments) Read(ctx context.Context, turn *runtime.Turn, takes Takes)
 			size, count = size+f.Bytes, count+1
 		} else {
 			f = File{File: p.file, Text: Note(p.file)}
+		}
+		if f.Text == "" && f.URL == "" {
+			f.Base64 = a.Mark(data)
 		}
 		p.fill(f)
 	}

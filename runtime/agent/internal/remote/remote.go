@@ -55,7 +55,7 @@ func Step(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, prepare
 		}
 		defer hold.Release()
 		a := &attempt{endpoint: e, turn: turn, hold: hold, ticket: begun.Ticket, body: upstream.Marshal(request.Body), inputTokens: request.InputTokens, handle: request.Read}
-		err = e.Stream(ctx, a.post, turn.Pace, a.read)
+		err = e.Stream(request.Files.Into(ctx), a.post, turn.Pace, a.read)
 		if request.End != nil {
 			err = request.End(err)
 		}

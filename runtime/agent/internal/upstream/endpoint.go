@@ -151,6 +151,9 @@ func (e *Endpoint) Do(req *http.Request) (*http.Response, error) {
 	for name, value := range e.Headers {
 		req.Header.Set(name, value)
 	}
+	if err := fillBlobs(req); err != nil {
+		return nil, transportFault(req.URL.Host, err)
+	}
 	res, err := e.client.Do(req)
 	if err != nil {
 		return nil, transportFault(req.URL.Host, err)
