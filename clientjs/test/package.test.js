@@ -20,7 +20,7 @@ test('the core is at most 8,000 bytes gzipped, and holds no other package', asyn
 
 test('the snippets in the client’s docs type-check', async () => {
   const snippets = [
-    ...['client', 'browser-tools', 'server']
+    ...['client', 'use-chat', 'browser-tools', 'server']
       .map((page) => read(`../docs/${page}.md`))
       .join('\n')
       .matchAll(/^```tsx?\r?\n(.*?)^```/gms),

@@ -1,2 +1,2 @@
-// Package agentfile reads the file that lists a server's agents. docs/backend.md has the format.
+// Package agentfile reads the file that lists a server's agents. docs/agents.md has the format.
 package agentfile
