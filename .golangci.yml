@@ -166,7 +166,7 @@ linters:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: it may import only what its rule allows }
             - { pkg: net/http, desc: the runtime knows no transport }
         archive:
-          files: ["${config-path}/runtime/archive/*.go", "!$test"]
+          files: ["${config-path}/runtime/internal/archive/*.go", "!$test"]
           list-mode: lax
           allow:
             - github.com/holdfast-gateway/holdfast/runtime/internal/files$
@@ -184,7 +184,7 @@ linters:
           allow:
             - github.com/holdfast-gateway/holdfast/runtime/logqueue$
             - github.com/holdfast-gateway/holdfast/runtime/store$
-            - github.com/holdfast-gateway/holdfast/runtime/archive$
+            - github.com/holdfast-gateway/holdfast/runtime/internal/archive$
           deny:
             - { pkg: github.com/holdfast-gateway/holdfast/runtime, desc: a store lies below the runtime }
         runtime-core:
@@ -194,7 +194,6 @@ linters:
             - github.com/holdfast-gateway/holdfast/runtime/logqueue$
             - github.com/holdfast-gateway/holdfast/runtime/store$
             - github.com/holdfast-gateway/holdfast/runtime/types$
-            - github.com/holdfast-gateway/holdfast/runtime/archive$
             - github.com/holdfast-gateway/holdfast/runtime/internal/
           deny:
             - { pkg: net/http, desc: the runtime knows no transport }

@@ -1,7 +1,6 @@
 package runtime
 
 import (
-	"github.com/holdfast-gateway/holdfast/runtime/archive"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 	"github.com/holdfast-gateway/holdfast/runtime/types"
@@ -104,17 +103,6 @@ const (
 var (
 	ErrLocked  = store.ErrLocked
 	ErrDamaged = store.ErrDamaged
-)
-
-// Transfer is [archive.Transfer].
-type Transfer = archive.Transfer
-
-// The functions of package [archive].
-var (
-	Export        = archive.Export
-	ExportForUser = archive.ExportForUser
-	Import        = archive.Import
-	Interrupt     = archive.Interrupt
 )
 
 // ThreadID gives the id by which an upstream should know a thread of a session, from [RunInfo].Thread

@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/holdfast-gateway/holdfast/protocol"
-	"github.com/holdfast-gateway/holdfast/runtime/archive"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/archive"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/listing"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/logread"
 	"github.com/holdfast-gateway/holdfast/runtime/internal/machine"

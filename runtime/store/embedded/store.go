@@ -18,7 +18,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/logqueue"
 	"github.com/rs/zerolog"
 
-	"github.com/holdfast-gateway/holdfast/runtime/archive"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/archive"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 

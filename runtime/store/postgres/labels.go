@@ -8,7 +8,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/holdfast-gateway/holdfast/runtime/archive"
+	"github.com/holdfast-gateway/holdfast/runtime/internal/archive"
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 

@@ -24,19 +24,12 @@ import (
 // exportPage bounds the records of one read.
 const exportPage = 256
 
-// Export writes sessions as JSON Lines, as they were at one instant, with the
-// agent's private data. only names a session, or with no ID a space; the zero Key
-// names all. It fails if a session or a space that is named does not exist.
-//
-// Unfinished runs end as "interrupted" in what is written. The store is only read,
-// and runtimes may use it meanwhile. A damaged session is counted in
-// [Transfer].Failed and marked so that [Import] leaves it out, and the others go on.
+// Export writes sessions as JSON Lines.
 func Export(ctx context.Context, db store.Store, w io.Writer, only store.Key) (Transfer, error) {
 	return new(exporter).export(ctx, db, w, only)
 }
 
-// ExportForUser is like [Export], but leaves out what users never see: the agent's
-// private data, and the thread by which its upstream knows a session.
+// ExportForUser is like [Export], but leaves out what users never see.
 func ExportForUser(ctx context.Context, db store.Store, w io.Writer, only store.Key) (Transfer, error) {
 	return (&exporter{forUser: true}).export(ctx, db, w, only)
 }

@@ -12,10 +12,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// Interrupt ends each unfinished run of a store with run.failed and the code
-// "interrupted". It is for a copy, whose runs may go on in the original, and which
-// no runtime has open. It executes no agent and no tool, and drops the webhooks
-// that wait, which are the original's to send.
+// Interrupt ends the unfinished runs of a copy of a store.
 func Interrupt(ctx context.Context, db store.Store) (Transfer, error) {
 	var done Transfer
 	if err := db.DropWebhooks(ctx); err != nil {

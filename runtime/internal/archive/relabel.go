@@ -11,8 +11,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/runtime/store"
 )
 
-// Relabel gives each session what format 1 lacks for the filters: its last run, and its labels. It is for
-// a store that no runtime has open. It rewrites no log, is safe to repeat, and passes over damage.
+// Relabel gives the sessions of format 1 their labels.
 func Relabel(ctx context.Context, db store.Store) error {
 	for after := (store.Key{}); ; {
 		page, err := db.All(ctx, after, importSessions)

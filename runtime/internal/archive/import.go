@@ -17,12 +17,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// Import adds the sessions of an [Export] to a store, with their seq and time. It
-// never changes a session that exists, and each one appears whole or not at all, so
-// it can be run again. Runtimes may use the store meanwhile only if it is a [store.SharedStore].
-//
-// Input that is not a whole export gives an error with the number of the line. The
-// sessions that ended before that line stay. Several exports may follow each other.
+// Import adds the sessions of an [Export] to a store.
 func Import(ctx context.Context, db store.Store, r io.Reader) (Transfer, error) {
 	im := &importer{importWriter: importWriter{store: db}}
 	err := im.read(ctx, r)

@@ -1,5 +1,0 @@
-// Package archive copies sessions out of a store and into one: export, import, forks,
-// and the ending of a copy's unfinished runs. docs/storage.md gives the format.
-//
-// It works on a store directly, needs no runtime, and executes no agent or tool.
-package archive
