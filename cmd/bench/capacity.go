@@ -60,3 +60,37 @@ func (s *search) climb(ctx context.Context, t trial, streams, step float64) (bes
 	})
 	return best, err
 }
+
+// minute finds the capacity over a new server's first minute. It begins a step below what the
+// windows showed, and tries one step more if that passes, or else steps down until one does.
+func (s *search) minute(ctx context.Context, t trial) (reading, error) {
+	const step = 1.1
+	hold := func(streams float64) (w window, passes bool, err error) {
+		err = s.lab.loaded(t.start, func(d *load) (err error) {
+			w, err = d.cold(ctx, int(streams), time.Minute)
+			return err
+		})
+		note("    %v", w)
+		if errors.Is(err, errBehind) || errors.Is(err, crowd.ErrClosed) {
+			return w, false, nil
+		}
+		return w, w.passes(), err
+	}
+	first := float64(s.streams) / step
+	for streams := first; streams >= first/2; streams /= step {
+		w, passes, err := hold(streams)
+		if err != nil {
+			return reading{}, err
+		} else if !passes {
+			continue
+		}
+		if streams == first {
+			var higher window
+			if higher, passes, err = hold(streams * step); passes {
+				w = higher
+			}
+		}
+		return reading{Value: float64(w.readers * tokenRate), LoadBound: w.loadBound(), Detail: w.String()}, err
+	}
+	return reading{}, fmt.Errorf("%w for a minute with %.0f streams", errBehind, first/2)
+}

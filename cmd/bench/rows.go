@@ -43,31 +43,35 @@ func (l *lab) ours(ctx context.Context, o setup, m measure) *side {
 // demoRows are those beside Centrifuge. The three rows of capacity share Holdfast's side.
 // A probe is noisy, so the peer's first tuning in those is one that has won before.
 func (c *tableCmd) demoRows(ctx context.Context, l *lab) []*row {
-	capacity := func(guess int) measure { return (&search{lab: l, streams: guess}).measure }
+	capacity := func(guess int) *search { return &search{lab: l, streams: guess} }
 	peer := func(m measure, first tuning, knobs ...knob) *side {
 		return &side{Name: "Centrifuge", measure: m, tuning: &first, knobs: knobs}
 	}
 	delayed := func(ms time.Duration) peerCmd { return peerCmd{WriteDelay: ms * time.Millisecond} }
-	searching := func(guess int, first tuning, knobs ...knob) *side {
-		return &side{Name: "Centrifuge", measure: capacity(guess), tuning: &first, knobs: knobs, warmUp: true}
+	searching := func(s *search, first tuning, knobs ...knob) *side {
+		return &side{Name: "Centrifuge", measure: s.measure, tuning: &first, knobs: knobs, warmUp: true}
 	}
-	ours := l.ours(ctx, setup{name: "capacity"}, capacity(c.Guess))
-	ours.warmUp = true
+	ourSearch, joinedSearch := capacity(c.Guess), capacity(4400)
+	ours, ourMinute := l.ours(ctx, setup{name: "capacity"}, ourSearch.measure), l.ours(ctx, setup{name: "minute"}, ourSearch.minute)
+	ours.warmUp, ourMinute.repeats = true, 1
+	joined := searching(joinedSearch, tuning{peerCmd: peerCmd{Join: 8}, gogc: 1600}, gogc(800), gogc(3200), writeDelay(10))
+	asJoined := func(s *server) error { return l.peer(ctx, *joined.tuning)(s) }
 	idle, reconnect, fanout := l.idle(c.Sockets), l.reconnect(c.Sockets, c.Restart), l.fanout(c.Sockets/2)
 	all, half := figure(float64(c.Sockets)), figure(float64(c.Sockets/2))
 	return []*row{
 		{
 			Name: "memory", Title: "Capacity; history in memory", Unit: "tokens/s", Least: 2, Goal: 5, Ours: ours,
-			Peer: searching(1400, tuning{peerCmd: delayed(60), gogc: 400}, writeDelay(100), writeDelay(140), flipTimer, gogc(800), gogc(200)),
+			Peer: searching(capacity(1400), tuning{peerCmd: delayed(60), gogc: 400}, writeDelay(100), writeDelay(140), flipTimer, gogc(800), gogc(200)),
 		},
 		{
 			Name: "redis", Title: "Capacity; Redis, appendfsync always", Unit: "tokens/s", Least: 8, Goal: 20, Ours: ours,
-			Peer: searching(400, tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Lists: true}, gogc: 800, redis: true},
+			Peer: searching(capacity(400), tuning{peerCmd: peerCmd{WriteDelay: 100 * time.Millisecond, Lists: true}, gogc: 800, redis: true},
 				flipLists, writeDelay(60), writeDelay(140), gogc(400)),
 		},
+		{Name: "joined", Title: "Capacity; in memory, 8 tokens joined", Unit: "tokens/s", Least: 1, Goal: 2, Ours: ours, Peer: joined},
 		{
-			Name: "joined", Title: "Capacity; in memory, 8 tokens joined", Unit: "tokens/s", Least: 1, Goal: 2, Ours: ours,
-			Peer: searching(4400, tuning{peerCmd: peerCmd{Join: 8}, gogc: 1600}, gogc(800), gogc(3200), writeDelay(10)),
+			Name: "minute", Title: "The same, over a server's first minute", Unit: "tokens/s", Least: 1, Goal: 2, Ours: ourMinute,
+			Peer: &side{Name: "Centrifuge", start: asJoined, measure: joinedSearch.minute, repeats: 1},
 		},
 		{
 			Name: "delay", Title: "Median delay of 10 streams, less one sync", Unit: "ms", Less: true, Least: 0.5, Goal: 1,

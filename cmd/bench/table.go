@@ -19,7 +19,7 @@ type tableCmd struct {
 	Repeats int           `default:"3" help:"Measurements of each figure."`
 	Window  time.Duration `default:"5s" help:"How long each load is measured."`
 	Probe   time.Duration `default:"2s" help:"The same, while tuning the peer and looking for a capacity."`
-	Budget  time.Duration `default:"25m" help:"Begin no repeat that would end later than this."`
+	Budget  time.Duration `default:"30m" help:"Begin no repeat that would end later than this."`
 	Guess   int           `default:"4800" help:"Streams at which the search for Holdfast's capacity begins."`
 	Sockets int           `default:"10000" help:"Sockets of the rows idle and reconnect. fanout has half as many."`
 	Restart bool          `help:"Kill and start Holdfast before the clients reconnect, so that it has nothing in memory."`
