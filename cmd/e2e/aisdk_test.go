@@ -3,13 +3,16 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit"
 	"github.com/holdfast-gateway/holdfast/cmd/internal/testkit/ownagent"
@@ -43,6 +46,8 @@ data: {"type":"tool-output-available","toolCallId":"ended","output":7}
 
 data: {"type":"tool-input-available","toolCallId":"open","toolName":"t","input":{}}
 
+data: {"type":"tool-input-available","toolCallId":"batched","toolName":"t","input":{}}
+
 `)
 		_ = http.NewResponseController(w).Flush()
 		tickets <- r.Header.Get("Holdfast-Ticket")
@@ -56,6 +61,10 @@ data: {"type":"tool-input-available","toolCallId":"open","toolName":"t","input":
 	ticket := <-tickets
 
 	const operation = "openapi.json#/paths/~1api~1claim/post"
+	entry := func(ticket, call, claimID string) string {
+		return fmt.Sprintf(`{"ticket":%q,"call":%q,"claimId":%q}`, ticket, call, claimID)
+	}
+	batch := func(entries ...string) string { return "[" + strings.Join(entries, ",") + "]" }
 	for _, c := range []struct {
 		token, body string
 		status      int
@@ -69,6 +78,13 @@ data: {"type":"tool-input-available","toolCallId":"open","toolName":"t","input":
 		{ticket, `{"call":"open","claimId":"1"}`, 200, `"granted":true`},
 		{ticket, `{"call":"open"}`, 200, `"granted":false`},
 		{ticket, `{"call":"ended"}`, 200, `"granted":false,"result":{"status":"completed","output":7}`},
+		{ticket, batch(entry(user, "batched", "2"), entry("", "batched", "2")), 200, "[false,false]"},
+		{"", batch(entry(ticket, "batched", "")), 400, "bad_frame"},
+		{"", batch(slices.Repeat([]string{entry(ticket, "batched", "2")}, 33)...), 400, "bad_frame"},
+		{"", batch(entry(ticket, "never named", "3"), entry(ticket, "batched", "3"), entry(ticket, "open", "3")), 200, "[false,"},
+		{ticket, `{"call":"batched","claimId":"2"}`, 200, `"granted":false`},
+		{"", batch(entry(ticket, "batched", "3"), entry(ticket, "open", "3"), entry(ticket, "ended", "3")), 200, ",false,false]"},
+		{ticket, `{"call":"batched","claimId":"3"}`, 200, `"granted":true`},
 		{ticket, `{"call":"never named"}`, 200, `"granted":false`},
 	} {
 		status, body := server.Do("POST", "/api/claim", c.body, bearer(c.token)...)
@@ -79,6 +95,10 @@ data: {"type":"tool-input-available","toolCallId":"open","toolName":"t","input":
 			require.NoError(t, schemaAt(t, operation+"/responses/200/content/application~1json/schema")(body))
 		}
 	}
+	require.Eventually(t, func() bool { // On a slow machine, a batch may end before its commit.
+		_, body := server.Do("POST", "/api/claim", batch(entry(ticket, "batched", "4"), entry(ticket, "batched", "3")))
+		return strings.TrimSpace(body) == "[false,true]"
+	}, time.Minute, 10*time.Millisecond)
 	status, _ = server.Do("GET", "/api/sessions/a", "", bearer(ticket)...)
 	require.Equal(t, http.StatusUnauthorized, status, "a ticket is good for nothing else")
 	require.NotContains(t, server.Log(), ticket)
