@@ -53,9 +53,10 @@
 //     is a ctx.run on the same Node, and the user gets the results at the end. Neither has a
 //     model or a model's loop, so the agent writes its chunks itself: what the AI SDK spends on
 //     a step would be the same behind both. All processes share both cores. After 600 runs to
-//     warm up, call is the median run of one user over its steps, and calls the better of 64 and
-//     256 users. Restate syncs as it does by default, and has one partition, which is its
-//     fastest here. It runs where it can reach only loopback, and its users come over a Unix socket.
+//     warm up, and some of one user alone, call is that user's median run over its steps, and
+//     calls the better of 64 and 256 users. Restate syncs as it does by default, logs only
+//     errors, and has one partition, which gives it a better rate here than its default of 24.
+//     It runs where it can reach only loopback, and its users come over a Unix socket.
 //
 // The modes fixed, overload, stalled, greedy, uploads and wide measure Holdfast alone, on the same
 // terms. With PostgreSQL, all processes share both cores.

@@ -199,6 +199,9 @@ func (l *lab) timeSteps(dial dialStepper) measure {
 					return err
 				}
 			}
+			if _, err := p.round(ctx, 1, t.window/3); err != nil { // one user takes other paths through Node
+				return err
+			}
 			defer l.profile(ctx, s, t.window)()
 			for _, users := range []int{1, 64, 256} {
 				r, err := p.round(ctx, users, t.window/3)

@@ -1,4 +1,4 @@
-// An agent for Holdfast with no model: it writes the chunks that the AI SDK would for a row of tool calls.
+// An agent for Holdfast with no model: it streams a row of tool calls, and their results, as the AI SDK spells them.
 import { createServer, type IncomingMessage, type ServerResponse } from 'node:http'
 import { json } from 'node:stream/consumers'
 import { claimed } from '@holdfast/client/agent'
@@ -24,11 +24,9 @@ async function answer(request: IncomingMessage, response: ServerResponse): Promi
   send({ type: 'start' })
   for (let step = 0; step < steps; step++) {
     const toolCallId = `call_${step}`
-    send({ type: 'start-step' })
     send({ type: 'tool-input-available', toolCallId, toolName: 'work', input: { step } })
     const output = await tools.work.execute({ step }, { toolCallId, abortSignal: gone.signal })
     send({ type: 'tool-output-available', toolCallId, output })
-    send({ type: 'finish-step' })
   }
   send({ type: 'finish', finishReason: 'stop' })
   response.end('data: [DONE]\n\n')
