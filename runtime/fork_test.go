@@ -238,11 +238,11 @@ func withAFile(t *testing.T) (story, func(func(name string) bool)) {
 	return s, func(hear func(string) bool) { db.hear.Store(&hear) }
 }
 
-// forkInTime fails the test if the fork is refused, or never ends.
-func forkInTime(s story, id string) {
+// forkInTime makes the fork "b", and fails the test if that is refused, or never ends.
+func forkInTime(s story) {
 	ctx, cancel := context.WithTimeout(s.t.Context(), 30*time.Second)
 	defer cancel()
-	require.Nil(s.t, s.Runtime.Fork(ctx, s.Key, id, protocol.ForkPoint{}))
+	require.Nil(s.t, s.Runtime.Fork(ctx, s.Key, "b", protocol.ForkPoint{}))
 }
 
 func TestAForkCountsTowardItsSpacesFilesWhileItCopiesThem(t *testing.T) {
@@ -257,7 +257,7 @@ func TestAForkCountsTowardItsSpacesFilesWhileItCopiesThem(t *testing.T) {
 		}
 		return true
 	})
-	forkInTime(s, "b")
+	forkInTime(s)
 	require.NotNil(t, second)
 	require.Equal(t, []protocol.Code{protocol.TooLarge, protocol.TooLarge}, []protocol.Code{second.Code, uploaded})
 	upload(s.Session, "rest", noise(50))
@@ -283,7 +283,7 @@ func TestAForkCountsOnOtherInstancesWhileItCopiesItsFiles(t *testing.T) {
 		}
 		return true
 	}))
-	forkInTime(here, "b")
+	forkInTime(here)
 	require.NotNil(t, second)
 	require.Equal(t, []protocol.Code{protocol.TooLarge, protocol.TooLarge}, []protocol.Code{second.Code, uploaded})
 	upload(there.Session, "rest", noise(50))
@@ -303,7 +303,7 @@ func TestAnUploadToASessionThatIsBeingForkedWaitsForTheFork(t *testing.T) {
 		}
 		return true
 	})
-	forkInTime(s, "b")
+	forkInTime(s)
 	require.Empty(t, <-uploaded)
 	require.Equal(t, noise(100), download(s.named("b").Session, "f"))
 	require.Equal(t, noise(9), download(s.named("b").Session, "g"))
@@ -312,7 +312,7 @@ func TestAnUploadToASessionThatIsBeingForkedWaitsForTheFork(t *testing.T) {
 func TestASessionThatHasLostAFileCanBeForked(t *testing.T) {
 	s, listen := withAFile(t)
 	listen(func(name string) bool { return name != "file/f" }) // as after a failover between an agent's upload and its event
-	forkInTime(s, "b")
+	forkInTime(s)
 	s.named("b").Until(runtimetest.Ended("r1"))
 }
 
