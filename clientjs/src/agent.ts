@@ -1,6 +1,7 @@
 import { HoldfastError } from './errors.js'
 import { request as post } from './http.js'
 import { randomId } from './ids.js'
+import { baseOf } from './options.js'
 import type { ToolEnding } from './protocol.js'
 
 export { type AgentRequest, agentRoute } from './route.js'
@@ -9,7 +10,7 @@ export { type AgentRequest, agentRoute } from './route.js'
 export interface ClaimOptions {
   /** The request that Holdfast sent to the route. Only its `Holdfast-Ticket` header is read. */
   request: { headers: Headers | Record<string, string | string[] | undefined> }
-  /** Holdfast's address, as the route reaches it. */
+  /** Holdfast's address, as the route reaches it: `http://host` or `ws://host/ws`. */
   url: string
   fetch?: typeof fetch
 }
@@ -34,8 +35,9 @@ export function claimed<Tools extends Record<string, object>>(tools: Tools, opti
   const entries = Object.entries(tools).map(([name, tool]) => {
     const { execute } = tool as { execute?: Execute }
     if (!execute) return [name, tool]
+    const url = baseOf(options)
     const guarded: Execute = async (input, call) => {
-      const { granted, result } = await claim(call.toolCallId, options, call.abortSignal)
+      const { granted, result } = await claim(call.toolCallId, { ...options, url }, call.abortSignal)
       if (granted === true) return finalOutput(await execute.call(tool, input, call))
       if (result?.status === 'completed') return result.output
       throw new HoldfastError('conflict', 'the tool did not run: Holdfast did not grant this call')
@@ -48,7 +50,7 @@ export function claimed<Tools extends Record<string, object>>(tools: Tools, opti
 async function claim(call: string, { request, url, fetch }: ClaimOptions, abort?: AbortSignal) {
   const ticket = ticketOf(request.headers)
   if (!ticket) throw new HoldfastError('unauthorized', 'the tool did not run: no Holdfast-Ticket came')
-  const host = { base: () => url.replace(/\/*$/, '/'), fetch }
+  const host = { base: () => url, fetch }
   const body = JSON.stringify({ call, claimId: randomId() })
   for (let tries = 0; ; tries++) {
     const signal = AbortSignal.any([AbortSignal.timeout(timeout), ...(abort ? [abort] : [])])
@@ -59,7 +61,11 @@ async function claim(call: string, { request, url, fetch }: ClaimOptions, abort?
       const { code = 'unavailable' } = cause instanceof HoldfastError ? cause : {}
       if (code !== 'unavailable' || tries === pauses.length || abort?.aborted) {
         // Users and the model read the message, so the address is only in the cause.
-        const error = new HoldfastError(code, `the tool did not run: its claim failed as ${code}`)
+        const why =
+          code === 'unavailable'
+            ? 'Holdfast did not answer at the url for its claims'
+            : `its claim failed as ${code}`
+        const error = new HoldfastError(code, `the tool did not run: ${why}`)
         throw Object.assign(error, { cause })
       }
     }

@@ -35,7 +35,11 @@ export const inSpace = (path: string, space?: string) =>
 /** Reads the `token` option. A token that was pasted or read from a file may end in a newline. */
 export async function tokenOf({ token }: GatewayOptions, refresh: boolean) {
   try {
-    return (typeof token === 'function' ? await token({ refresh }) : token)?.trim()
+    const given = typeof token === 'function' ? await token({ refresh }) : token
+    if (given != null && typeof given !== 'string') {
+      throw new TypeError(`a token must be a string or null, but its type is ${typeof given}`)
+    }
+    return given?.trim()
   } catch (error) {
     throw new HoldfastError('unauthorized', `the token function failed: ${error}`, true)
   }
