@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -104,6 +105,7 @@ func TestEachLinkAndTestThatTheDocsNameExists(t *testing.T) {
 	t.Parallel()
 	pages, _ := filepath.Glob(filepath.Join(testkit.Root(), "docs", "*.md"))
 	top, _ := filepath.Glob(filepath.Join(testkit.Root(), "*.md"))
+	examples, _ := filepath.Glob(filepath.Join(testkit.Root(), "clientjs", "examples", "*", "*.md"))
 	var tests strings.Builder
 	for _, dir := range []string{"cmd", "gateway", "protocol", "runtime"} {
 		require.NoError(t, filepath.WalkDir(filepath.Join(testkit.Root(), dir), func(path string, _ os.DirEntry, err error) error {
@@ -114,7 +116,7 @@ func TestEachLinkAndTestThatTheDocsNameExists(t *testing.T) {
 			return err
 		}))
 	}
-	for _, page := range append(pages, top...) {
+	for _, page := range slices.Concat(pages, top, examples) {
 		text, err := os.ReadFile(page)
 		require.NoError(t, err)
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(string(text), -1) {
