@@ -84,13 +84,26 @@ func (w *wide) agents(ctx context.Context, n int) error {
 	if err := w.restartWith(ctx, "HOLDFAST_AGENTS="+file); err != nil {
 		return err
 	}
-	return w.as(ctx, func(u user) error {
-		err := w.work(ctx, u, "work", n)
-		for i := 0; i < len(kinds) && err == nil; i++ {
-			err = w.agent(u, kinds[i], n)
-		}
-		return err
+	// The sessions grow side by side, since that is not what is timed.
+	err = atOnce(len(kinds)+1, -1, func(k int) error {
+		return w.as(ctx, func(u user) (err error) {
+			if k == len(kinds) {
+				return w.work(ctx, u, "work", n)
+			}
+			for i := 0; i < n && err == nil; i++ {
+				_, _, err = u.askAgent(kinds[k], kinds[k], 50)
+			}
+			return err
+		})
 	})
+	for i := 0; i < len(kinds) && err == nil; i++ {
+		err = w.as(ctx, func(u user) error { return w.agent(u, kinds[i], n) })
+	}
+	return err
+}
+
+func (u user) askAgent(agent, session string, tokens int) (first, whole time.Duration, err error) {
+	return u.run(protocol.Frame{Type: protocol.Prompt, SessionID: session, Agent: agent, Text: prose(100) + "\n" + streamPrompt(tokens, 0)})
 }
 
 // work fills a session with n runs that each have a call with a result of 500 bytes, and one in 20 a picture of 500 KiB.
@@ -109,25 +122,17 @@ func (w *wide) work(ctx context.Context, u user, session string, n int) (err err
 }
 
 func (w *wide) agent(u user, kind string, n int) error {
-	ask := func(session string, tokens int) (first, whole time.Duration, err error) {
-		return u.run(protocol.Frame{Type: protocol.Prompt, SessionID: session, Agent: kind, Text: prose(100) + "\n" + streamPrompt(tokens, 0)})
-	}
 	next := func(label, session string) error {
 		return w.repeat(kind+": "+label, 5, func(int) (time.Duration, error) {
-			first, _, err := ask(session, 1)
+			first, _, err := u.askAgent(kind, session, 1)
 			return first, err
 		})
-	}
-	for range n {
-		if _, _, err := ask(kind, 50); err != nil {
-			return err
-		}
 	}
 	return errors.Join(
 		next("prompt to first token, after n runs", kind),
 		next("the same, with a call in each and a picture in each 20th", "work"),
 		w.repeat(kind+": an unpaced answer of 100 n tokens", 3, func(int) (time.Duration, error) {
-			_, whole, err := ask(w.newName(), 100*n)
+			_, whole, err := u.askAgent(kind, w.newName(), 100*n)
 			return whole, err
 		}))
 }

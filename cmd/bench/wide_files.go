@@ -84,7 +84,7 @@ func (w *wide) files(ctx context.Context, n int) error {
 		}),
 		w.fork(ctx, "fork the session with the three", "album", 1, 0),
 		w.beside(ctx, "delete it", 1, func(int) error { return w.call(ctx, http.MethodDelete, "album", "", nil, nil) }),
-		w.smallFiles(ctx, 50*n))
+		w.smallFiles(ctx, 25*n))
 }
 
 // smallFiles times an upload into a space where that many sessions hold files.
@@ -93,5 +93,5 @@ func (w *wide) smallFiles(ctx context.Context, sessions int) error {
 	if err := atOnce(sessions, 8, func(i int) error { return w.put(ctx, sessionName(i), "f", data) }); err != nil {
 		return err
 	}
-	return w.repeatWhole("upload 10 KiB, where 50 n sessions hold files", 0, func(int) error { return w.put(ctx, w.newName(), "f", data) })
+	return w.repeatWhole("upload 10 KiB, where 25 n sessions hold files", 0, func(int) error { return w.put(ctx, w.newName(), "f", data) })
 }
