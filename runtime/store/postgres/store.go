@@ -106,7 +106,7 @@ func (s *Store) start(ctx context.Context, conn *pgx.Conn, config *pgxpool.Confi
 		// Planning costs more than running a small commit, so a connection that is ours plans each statement once.
 		config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheStatement
 		config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
-			_, err := conn.Exec(ctx, `SELECT set_config('plan_cache_mode', 'force_generic_plan', false), `+indexOnly(false))
+			_, err := conn.Exec(ctx, `SELECT set_config('plan_cache_mode', 'force_generic_plan', false), `+indexOnly(false)+`, `+preferLZ4)
 			return err
 		}
 	}
@@ -126,6 +126,11 @@ func (s *Store) start(ctx context.Context, conn *pgx.Conn, config *pgxpool.Confi
 	}
 	return nil
 }
+
+// preferLZ4 sets that for the connection, where the server has it and the operator has not chosen.
+// PostgreSQL compresses a large entry inside the commit, and by default at a fraction of the speed.
+const preferLZ4 = `(SELECT set_config(name, 'lz4', false) FROM pg_settings
+	WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY (enumvals))`
 
 // indexOnly gives the settings that leave the planner only the indexes, for the
 // transaction or for the connection. Each statement here finds its rows by key,
