@@ -55,7 +55,8 @@ func (w *wide) beside(ctx context.Context, label string, times int, f func(i int
 		var longest time.Duration
 		prompt := protocol.Frame{Type: protocol.Prompt, SessionID: w.newName(), Text: streamPrompt(1, 0)}
 		other.Go(func() (err error) {
-			for took := time.Duration(0); err == nil && !over.Load(); time.Sleep(5 * time.Millisecond) {
+			for ; err == nil && !over.Load(); time.Sleep(5 * time.Millisecond) {
+				var took time.Duration
 				if took, err = u.time(prompt, isAck); err == nil {
 					longest, err = max(longest, took), u.until(has(protocol.RunCompleted))
 				}
