@@ -9,7 +9,7 @@ export const core = "export { createClient, createProjection, createSlots } from
 export async function measure(contents) {
   const { outputFiles, metafile } = await build({
     stdin: { contents, resolveDir: fileURLToPath(new URL('..', import.meta.url)) },
-    external: ['react', 'ai'],
+    external: ['react', 'ai', 'node:*'],
     bundle: true,
     minify: true,
     format: 'esm',

@@ -1,8 +1,6 @@
+import { sendClaim } from '#claim'
 import { HoldfastError } from './errors.js'
-import { request as post } from './http.js'
-import { randomId } from './ids.js'
 import { baseOf } from './options.js'
-import type { ToolEnding } from './protocol.js'
 
 export { type AgentRequest, agentRoute } from './route.js'
 
@@ -12,20 +10,14 @@ export interface ClaimOptions {
   request: { headers: Headers | Record<string, string | string[] | undefined> }
   /** Holdfast's address, as the route reaches it: `http://host` or `ws://host/ws`. */
   url: string
+  /** Sends each claim. The default is `node:http` under Node, and elsewhere the global `fetch`. */
   fetch?: typeof fetch
 }
 
 type Execute = (input: unknown, call: { toolCallId: string; abortSignal?: AbortSignal }) => unknown
 
-interface Verdict {
-  granted: boolean
-  result?: { status: ToolEnding; output?: unknown }
-}
-
 /** The pauses between tries, in milliseconds. They cover a lost reply or an instance that restarts. */
 const pauses = [100, 500, 2000]
-/** Holdfast answers within 10 seconds. */
-const timeout = 20_000
 
 /**
  * Gives the same tools, each of which claims its call from Holdfast before it runs. A call that is
@@ -50,13 +42,12 @@ export function claimed<Tools extends Record<string, object>>(tools: Tools, opti
 async function claim(call: string, { request, url, fetch }: ClaimOptions, abort?: AbortSignal) {
   const ticket = ticketOf(request.headers)
   if (!ticket) throw new HoldfastError('unauthorized', 'the tool did not run: no Holdfast-Ticket came')
-  const host = { base: () => url, fetch }
-  const body = JSON.stringify({ call, claimId: randomId() })
+  const claimId = crypto.randomUUID()
   for (let tries = 0; ; tries++) {
-    const signal = AbortSignal.any([AbortSignal.timeout(timeout), ...(abort ? [abort] : [])])
     try {
-      const response = await post(host, ticket, 'claim', { method: 'POST', body, signal })
-      return (await response.json()) as Verdict
+      const verdict = await sendClaim(url, { ticket, call, claimId }, fetch)
+      abort?.throwIfAborted()
+      return verdict
     } catch (cause) {
       const { code = 'unavailable' } = cause instanceof HoldfastError ? cause : {}
       if (code !== 'unavailable' || tries === pauses.length || abort?.aborted) {
