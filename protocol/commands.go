@@ -26,7 +26,11 @@ type PromptCommand struct {
 }
 
 // CancelCommand stops a run, or the active one if RunID is empty.
-type CancelCommand struct{ RunID string }
+type CancelCommand struct {
+	RunID string
+	// All stops the active run and each queued prompt. RunID is then empty.
+	All bool
+}
 
 // ApproveCommand answers an approval.
 type ApproveCommand struct {
@@ -53,7 +57,7 @@ func (f Frame) Command() Command {
 	case f.Type == Result:
 		return ResultCommand{ClaimCommand: ClaimCommand{CallID: f.CallID, ClaimID: f.ClaimID}, Output: f.Output, Error: f.Error}
 	case f.Type == Cancel:
-		return CancelCommand{RunID: f.RunID}
+		return CancelCommand{RunID: f.RunID, All: f.All}
 	case f.Type == Approve && f.Approved != nil:
 		return ApproveCommand{ApprovalID: f.ApprovalID, Approved: *f.Approved, Reason: f.Reason, Value: f.Value}
 	}

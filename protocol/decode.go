@@ -22,7 +22,7 @@ func fieldsOf(frameType string) (required, optional []string, ok bool) {
 	case Prompt:
 		return []string{"sessionId"}, []string{"text", "files", "runId", "ifBusy", "replaces", "lastRunId", "context", "agent", "metadata", "tools"}, true
 	case Cancel:
-		return []string{"sessionId"}, []string{"runId"}, true
+		return []string{"sessionId"}, []string{"runId", "all"}, true
 	case Approve:
 		return []string{"sessionId", "approvalId", "approved"}, []string{"reason", "value"}, true
 	case Claim:
@@ -131,6 +131,9 @@ func (m Members) Frame(limits Limits) (Frame, *Error) {
 	}
 	if first == nil && f.Output != nil && f.Error != nil {
 		first = Errorf(BadFrame, "a result has output or error, not both")
+	}
+	if first == nil && f.All && f.RunID != "" {
+		first = Errorf(BadFrame, "a cancel has runId or all, not both")
 	}
 	if first == nil && f.Type == Prompt {
 		first = m.checkSaysSomething("prompt", f)

@@ -61,6 +61,8 @@ func (f *Frame) set(name string, raw json.RawMessage, limits Limits) (err *Error
 		}
 	case "compact":
 		f.Compact, err = v.boolean()
+	case "all":
+		f.All, err = v.boolean()
 	case "approved":
 		f.Approved = new(bool)
 		*f.Approved, err = v.boolean()

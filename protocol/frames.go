@@ -53,6 +53,8 @@ type Frame struct {
 	Metadata  json.RawMessage `json:"metadata,omitempty"`
 	Tools     []ClientTool    `json:"tools,omitempty"`
 
+	All bool `json:"all,omitempty"`
+
 	CallID  string          `json:"callId,omitempty"`
 	ClaimID string          `json:"claimId,omitempty"`
 	Output  json.RawMessage `json:"output,omitempty"`
@@ -92,6 +94,7 @@ type Answer struct {
 	RunID     string            `json:"runId,omitempty"`
 	Seq       *int64            `json:"seq,omitempty"`
 	Duplicate *bool             `json:"duplicate,omitempty"`
+	Queued    bool              `json:"queued,omitempty"`
 	Cancelled *bool             `json:"cancelled,omitempty"`
 	Status    string            `json:"status,omitempty"`
 	Outcome   string            `json:"outcome,omitempty"`

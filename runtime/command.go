@@ -48,7 +48,7 @@ func (rt *Runtime) Submit(cmd Command, done func(protocol.Answer)) {
 		return
 	}
 	if cancel, ok := cmd.Body.(protocol.CancelCommand); ok && rt.vetting != nil {
-		rt.vetting.After(cmd.Session, cancel.RunID, func() { rt.submit(cmd.Session, a, done) })
+		rt.vetting.After(cmd.Session, cancel, func() { rt.submit(cmd.Session, a, done) })
 		return
 	}
 	rt.submit(cmd.Session, a, done)

@@ -201,6 +201,9 @@ func (m *model) command(t *rapid.T) Input {
 	switch rapid.IntRange(0, 7).Draw(t, "command") {
 	case 0:
 		in.Action = cancel{rapid.SampledFrom([]string{"", runID}).Draw(t, "target")}
+		if rapid.IntRange(0, 3).Draw(t, "all") == 0 {
+			in.Action = cancelAll{}
+		}
 	case 1, 2:
 		id := "none"
 		for _, e := range m.events {

@@ -42,6 +42,9 @@ func ActionOf(command protocol.Command, from Sender) Action {
 	case protocol.ResultCommand:
 		return newClientResult(c, from)
 	case protocol.CancelCommand:
+		if c.All {
+			return cancelAll{}
+		}
 		return cancel{c.RunID}
 	case protocol.ApproveCommand:
 		return &approve{ApproveCommand: c, Sender: from}

@@ -108,7 +108,9 @@ func (p *prompt) apply(d *Decision) protocol.Answer {
 	} else {
 		d.startRun(q, entry, stored, replaced)
 	}
-	return promptAck(q.RunID, q.Seq, false)
+	ack := promptAck(q.RunID, q.Seq, false)
+	ack.Queued = waits
+	return ack
 }
 
 func promptAck(runID string, seq int64, duplicate bool) protocol.Answer {
@@ -235,6 +237,15 @@ func (c cancel) apply(d *Decision) protocol.Answer {
 	return answer
 }
 
+// cancelAll stops the active run and each queued prompt.
+type cancelAll struct{}
+
+func (cancelAll) apply(d *Decision) protocol.Answer {
+	busy := d.State.Run != nil || len(d.State.Queue) > 0
+	d.endAll(protocol.RunCancelled, protocol.Data{})
+	return protocol.Answer{Type: "ack", Cancelled: &busy}
+}
+
 // digestOf sums up what a client sent. Text alone gives its SHA-256, as in format 1.
 // Each further field follows a byte that UTF-8 never holds.
 func digestOf(c protocol.PromptCommand) []byte {
@@ -260,7 +271,9 @@ func (known RunEntry) repeated(runID string, digest []byte) protocol.Answer {
 	if !bytes.Equal(known.Digest, digest) {
 		return refuse(protocol.Conflict, "runId %s was used with other text or fields; choose a new runId", runID)
 	}
-	return promptAck(runID, known.Seq, true)
+	ack := promptAck(runID, known.Seq, true)
+	ack.Queued = known.Started == nil
+	return ack
 }
 
 // Repeated gives the answer that [Decide] would give a prompt whose runId the session has, or else nil.

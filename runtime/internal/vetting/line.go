@@ -69,11 +69,11 @@ func (l *Lines) Prompt(key store.Key, prompt protocol.PromptCommand, from machin
 	}
 }
 
-// After calls submit once no prompt with that runID waits for the hook: at once, if none does.
-func (l *Lines) After(key store.Key, runID string, submit func()) {
+// After calls submit once no prompt that the cancel is for waits for the hook: at once, if none does.
+func (l *Lines) After(key store.Key, cancel protocol.CancelCommand, submit func()) {
 	l.mu.Lock()
 	for _, w := range slices.Backward(l.lines[key]) {
-		if w.prompt.RunID == runID {
+		if cancel.All || w.prompt.RunID == cancel.RunID {
 			w.cancels = append(w.cancels, submit)
 			l.mu.Unlock()
 			return
