@@ -167,7 +167,7 @@ export type Command = { sessionId: string } & (
 
 /** The acknowledgement of each command. */
 export interface Acks {
-  prompt: { runId: string; seq: number; duplicate: boolean }
+  prompt: { runId: string; seq: number; duplicate: boolean; queued?: boolean }
   cancel: { runId?: string; cancelled: boolean }
   approve: { outcome: Outcome }
   claim: { granted: boolean }

@@ -61,7 +61,7 @@ export interface SessionHost {
 }
 
 /** A command that the server has acknowledged. Only a prompt's ack has a seq. */
-type Acked = { command: Command; runId?: string; seq?: number; epoch: number }
+type Acked = { command: Command; runId?: string; seq?: number; queued?: boolean; epoch: number }
 
 const nothingSent: Pick<Snapshot, 'pending' | 'answering' | 'cancelling'> = {
   pending: [],
@@ -227,8 +227,9 @@ export function createSession(sessionId: string, options: SessionOptions, host: 
 
     changed(command?: Command, result?: object) {
       if (command && result) {
-        const ack = { ...result, command, epoch: log.read().epoch }
-        if (command.type === 'prompt') acked = ack
+        const ack: Acked = { ...result, command, epoch: log.read().epoch }
+        // A queued prompt is no run yet. Without a subscriber, though, nothing would tell of its start.
+        if (command.type === 'prompt' && !(ack.queued && subscribers)) acked = ack
         if (subscribers) landing.push(ack)
       }
       changed()

@@ -228,6 +228,24 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
     expect(textsOf(await until(ended(runId)))).toEqual(['/stream 3 0'])
   })
 
+  it('an edit is no conflict while its own prompt is queued and not in the view yet', async (t) => {
+    let held
+    const link = (host) => {
+      const real = links[name](host)
+      const attach = (id, sink) =>
+        real.attach(id, { ...sink, receive: (frame) => (held ? held.push(frame) : sink.receive(frame)) })
+      return { ...real, attach }
+    }
+    const { session, until } = t.open({ link })
+    await session.prompt('/approve', { runId: 'r1' })
+    await until((now) => now.run?.status === 'waiting')
+    held = []
+    t.expect(await session.prompt('next')).toMatchObject({ queued: true })
+    t.expect(session.getSnapshot().queued).toEqual([])
+    const edit = await session.prompt('/approve', { replaces: 'r1', ifBusy: 'interrupt' })
+    t.expect(edit).not.toHaveProperty('queued')
+  })
+
   it('a program that does not follow the log can replace its own runs, but no later ones', async (t) => {
     const session = t.open().client.session('unfollowed')
     const replace = (runId, replaces) => session.prompt('/approve', { runId, replaces, ifBusy: 'interrupt' })
