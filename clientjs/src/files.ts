@@ -1,5 +1,5 @@
 import type { Client } from './client.js'
-import { closedError, guard, HoldfastError, unreachable, userChanged } from './errors.js'
+import { closedError, guard, HoldfastError, unreachable, userChanged, withdrawnError } from './errors.js'
 import { greet, query, request, sessionPath } from './http.js'
 import { claimedUser, randomId } from './ids.js'
 import { backoff } from './links/dialer.js'
@@ -20,7 +20,7 @@ export interface Progress {
 /** What each call that uploads takes. */
 export interface UploadOptions {
   onProgress?(progress: Progress): void
-  /** Gives up the uploads. Once the prompt has been sent, use `session.cancel`. */
+  /** Gives up the uploads, and cancels their prompt until the server has answered it. */
   signal?: AbortSignal
 }
 
@@ -161,7 +161,16 @@ export function createFiles(client: Client): Files {
       // An edit must not replace a run that began while its files were on their way.
       if (fields.replaces) fields.lastRunId ??= session.getSnapshot().run?.runId
       const named = await upload(sessionId, files, { onProgress, signal })
-      return session.prompt(text, { ...fields, files: named })
+      const runId = fields.runId ?? randomId()
+      if (signal?.aborted) throw withdrawnError()
+      // Whatever fails the cancel fails the prompt too, and the caller hears that.
+      const withdraw = () => session.cancel(runId).catch(() => {})
+      signal?.addEventListener('abort', withdraw)
+      try {
+        return await session.prompt(text, { ...fields, runId, files: named })
+      } finally {
+        signal?.removeEventListener('abort', withdraw)
+      }
     },
 
     async download(sessionId, fileId, signal) {

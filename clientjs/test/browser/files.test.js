@@ -34,6 +34,26 @@ test('the console sends files that are picked, pasted and dropped, draws picture
   expect(await page.locator('#prompt').inputValue()).toBe('too much')
   await click(page, 'Remove large.bin')
 
+  // The server never hears this prompt, so it waits in the outbox with its file uploaded.
+  const stalled = await visit(browser, 'about:blank', problems)
+  let unsent
+  await stalled.routeWebSocket(/./, (socket) => {
+    const real = socket.connectToServer()
+    socket.onMessage((frame) => {
+      if (JSON.parse(frame).type === 'prompt') unsent = socket
+      else real.send(frame)
+    })
+  })
+  await stalled.goto(`${server.url}/#session=b`)
+  await stalled.locator('#picker').setInputFiles({ name: 'a.png', mimeType: 'image/png', buffer: png })
+  await send(stalled, 'never mind')
+  await expect.poll(() => unsent).toBeDefined()
+  await click(stalled, 'Stop the upload')
+  await unsent.close()
+  await stalled.getByRole('button', { name: 'Remove a.png' }).waitFor()
+  expect(await stalled.locator('#prompt').inputValue()).toBe('never mind')
+  await stalled.close()
+
   await bring('paste', 'image.png', 'image/png', png)
   await bring('drop', 'report.pdf', 'application/pdf', pdf)
   await pick(markup, 'image/svg+xml', Buffer.from(svg))
