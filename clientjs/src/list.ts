@@ -25,7 +25,11 @@ export interface SessionList extends Readable<ListSnapshot> {
 }
 
 /** The filter of a live list, and the size of its pages, which is 50 by default. */
-export type ListOptions = SessionFilter & { limit?: number }
+export type ListOptions = SessionFilter & {
+  limit?: number
+  /** Follows this session alone, however old it is. */
+  sessionId?: string
+}
 
 /** The snapshot of a list that nobody has subscribed to. */
 export const emptyList: ListSnapshot = {
@@ -58,7 +62,8 @@ interface Pages {
 }
 
 /** Makes a live list of the client's sessions. It uses the client's connection, and gets no event of a session. */
-export function createSessionList(client: Client, { limit = 50, ...filter }: ListOptions = {}): SessionList {
+export function createSessionList(client: Client, given: ListOptions = {}): SessionList {
+  const { limit = 50, sessionId: only, ...filter } = given
   const { options, host } = client.internal
   const api = createSessions(options)
   const store = createStore(emptyList)
@@ -87,6 +92,17 @@ export function createSessionList(client: Client, { limit = 50, ...filter }: Lis
     else rows.delete(sessionId)
   }
 
+  async function readPage(size: number, cursor?: string): ReturnType<typeof api.list> {
+    if (only === undefined) return api.list({ ...filter, limit: size, cursor })
+    try {
+      const row = await api.get(only)
+      return { sessions: passes(row, filter) ? [row] : [] }
+    } catch (cause) {
+      if ((cause as HoldfastError).code === 'not_found') return { sessions: [] }
+      throw cause
+    }
+  }
+
   function stopLoading() {
     clearTimeout(reloading)
     reloading = heard = undefined
@@ -101,7 +117,7 @@ export function createSessionList(client: Client, { limit = 50, ...filter }: Lis
     try {
       do {
         const size = Math.min(wanted - next.rows.size, maxPage)
-        const page = await api.list({ ...filter, limit: size, cursor: next.cursor })
+        const page = await readPage(size, next.cursor)
         if (heard !== mine) return
         for (const row of page.sessions) next.rows.set(row.sessionId, row)
         next.cursor = page.next
@@ -141,7 +157,7 @@ export function createSessionList(client: Client, { limit = 50, ...filter }: Lis
       } else if (frame.type === 'error') {
         error = refusal(frame)
         publish()
-      } else if (frame.type === 'session') {
+      } else if (frame.type === 'session' && frame.sessionId === (only ?? frame.sessionId)) {
         heard?.set(frame.sessionId, frame)
         if (pages) apply(pages, frame)
         publishing ??= setTimeout(() => {

@@ -8,13 +8,19 @@ import {
   memo,
   type ReactNode,
   useContext,
+  useEffect,
   useMemo,
+  useState,
   useSyncExternalStore,
 } from 'react'
 import type { Client } from './client.js'
+import { backoff } from './links/dialer.js'
 import { createSessionList, emptyList, type ListOptions, type ListSnapshot } from './list.js'
 import type { SessionOptions } from './log.js'
+import { pause } from './pause.js'
+import type { SessionRow } from './protocol.js'
 import type { Session, Snapshot } from './session.js'
+import { createSessions } from './sessions.js'
 import type { ChatSlots, NodeProps, Slots } from './slots.js'
 import type { Readable } from './store.js'
 
@@ -74,6 +80,34 @@ export function useSessionList(options: ListOptions = {}): ListSnapshot & { load
   const list = useMemo(() => createSessionList(client, JSON.parse(key)), [client, key])
   const snapshot = useSyncExternalStore(list.subscribe, list.getSnapshot, () => emptyList)
   return useMemo(() => ({ ...snapshot, loadMore: list.loadMore }), [snapshot, list])
+}
+
+/** A session's live row, with its title and metadata. There is none until it has loaded, or the session exists. */
+export const useSessionRow = (sessionId: string): SessionRow | undefined =>
+  useSessionList({ sessionId }).sessions[0]
+
+/** The agents that a prompt may name, the default first. It is empty until the server has answered. */
+export function useAgents(): readonly string[] {
+  const client = useClient()
+  const [agents, setAgents] = useState<readonly string[]>([])
+  useEffect(() => {
+    const unmounted = new AbortController()
+    const { signal } = unmounted
+    async function load() {
+      for (let failures = 0; !signal.aborted; failures++) {
+        try {
+          const names = await createSessions(client.internal.options).agents()
+          if (!signal.aborted) setAgents(names)
+          return
+        } catch {
+          await pause(backoff(failures), signal)
+        }
+      }
+    }
+    load()
+    return () => unmounted.abort()
+  }, [client])
+  return agents
 }
 
 /** The value of a plugin's store. */

@@ -28,10 +28,24 @@ export interface AgentRequest<Message = UIMessage> {
   }
 }
 
-/** Makes a route that answers 401 unless the request has the agent's `key`, which only Holdfast knows. */
+/** What `streamText` gives, in the AI SDK 6 and 7. */
+interface StreamResult {
+  toUIMessageStreamResponse(options: { messageMetadata: typeof usageOf }): Response
+}
+
+type Reply = Response | StreamResult
+
+/** Holdfast bills a run by this metadata, and estimates without it. */
+const usageOf = ({ part }: { part: { type: string; totalUsage?: unknown } }) =>
+  part.type === 'finish' ? { usage: part.totalUsage } : undefined
+
+/**
+ * Makes a route that answers 401 unless the request has the agent's `key`, which only Holdfast knows.
+ * The handler gives a response, or the result of `streamText`, which is sent with its usage.
+ */
 export function agentRoute<Message = UIMessage>(
   { key }: { key: string | undefined },
-  handler: (body: AgentRequest<Message>, request: Request) => Response | Promise<Response>,
+  handler: (body: AgentRequest<Message>, request: Request) => Reply | Promise<Reply>,
 ): (request: Request) => Promise<Response> {
   if (!key?.trim())
     throw new HoldfastError('bad_options', 'key must be the agent’s, as in HOLDFAST_AGENT_KEY')
@@ -40,7 +54,10 @@ export function agentRoute<Message = UIMessage>(
     // The time that it takes to compare digests tells nothing of the key.
     const given = await digest(request.headers.get('authorization') ?? '')
     if (given !== (await expected)) return new Response('wrong key', { status: 401 })
-    return handler(await request.json(), request)
+    const reply = await handler(await request.json(), request)
+    return 'toUIMessageStreamResponse' in reply
+      ? reply.toUIMessageStreamResponse({ messageMetadata: usageOf })
+      : reply
   }
 }
 

@@ -1,9 +1,9 @@
-import { HoldfastError, unreachable } from './errors.js'
+import { HoldfastError, tokenRequired, unreachable } from './errors.js'
 import { query, request, sessionPath } from './http.js'
 import { randomId } from './ids.js'
 import type { MessageBatch, PlainMessage } from './messages.js'
 import { baseOf, type GatewayOptions, tokenOf } from './options.js'
-import type { SessionRow } from './protocol.js'
+import type { Acks, Hello, SessionRow } from './protocol.js'
 
 /** Picks sessions. All that is given must hold. */
 export interface SessionFilter {
@@ -43,6 +43,10 @@ export interface Sessions {
   rename(sessionId: string, title: string): Promise<SessionRow>
   /** Copies the conversation up to a run into a new session, and gives its row. With a `sessionId` it is safe to repeat. */
   fork(sessionId: string, options?: ForkOptions): Promise<SessionRow>
+  /** Stops the active run, the one that `runId` names, or with `all` the active run and each queued prompt. */
+  cancel(sessionId: string, which?: { runId: string } | { all: boolean }): Promise<Acks['cancel']>
+  /** The agents that a prompt may name, the default first. */
+  agents(): Promise<string[]>
   /** Cancels the session's runs and erases it. */
   delete(sessionId: string): Promise<void>
   /** The newest messages, oldest first. While there are more, pass the first one's `seq` as `before`. */
@@ -98,6 +102,13 @@ export function createSessions(options: GatewayOptions): Sessions {
     messages: async (id, page = {}) => call(`${sessionPath(id)}/messages${query(page)}`),
     write: async (id, { runId = randomId(), ...batch }) =>
       call(`${sessionPath(id)}/messages`, { method: 'POST', body: JSON.stringify({ ...batch, runId }) }),
+    cancel: async (id, which) =>
+      call(`${sessionPath(id)}/cancel`, { method: 'POST', body: JSON.stringify({ ...which }) }),
+    async agents() {
+      const { auth, agents = [] }: Hello = await call('hello')
+      if (auth === 'required') throw tokenRequired()
+      return agents
+    },
     delete: async (id) => call(sessionPath(id), { method: 'DELETE' }),
   }
 }

@@ -1,5 +1,5 @@
 // @vitest-environment happy-dom
-import { HoldfastProvider, useSessionList } from '@holdfast/client/react'
+import { HoldfastProvider, useAgents, useSessionList } from '@holdfast/client/react'
 import { StrictMode } from 'react'
 import { createRoot } from 'react-dom/client'
 import { renderToString } from 'react-dom/server'
@@ -49,4 +49,20 @@ test('useSessionList follows its rows and its filter, and stops watching when it
   await shows('of y')
   root.unmount()
   expect(calls.at(-1)).toBe('detach')
+})
+
+const Agents = () => useAgents().join()
+
+test('useAgents asks until the server answers', async () => {
+  let asked = 0
+  const fetch = async () => (asked++ ? Response.json({ agents: ['fast', 'smart'] }) : Response.error())
+  const element = document.createElement('div')
+  const root = createRoot(element)
+  root.render(
+    <HoldfastProvider client={scriptedClient({ fetch }).client}>
+      <Agents />
+    </HoldfastProvider>,
+  )
+  await expect.poll(() => element.textContent).toBe('fast,smart')
+  root.unmount()
 })

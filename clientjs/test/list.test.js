@@ -44,6 +44,21 @@ describe.concurrent.each(Object.keys(links))('over %s', (name) => {
       await body({ expect, sub, token, api, connect, open, shows })
     })
 
+  it('a list of one session follows it from before it exists, whatever is newer', async (t) => {
+    const early = t.open(t.connect(), { sessionId: 'old' })
+    await t.shows(early, [])
+    for (const id of ['old', 'new']) await t.api.create(id)
+    const late = t.open(t.connect(), { sessionId: 'old', limit: 1 })
+    await t.shows(late, ['old'])
+    for (const id of ['new', 'old']) await t.api.rename(id, 'renamed')
+    for (const list of [early, late])
+      await t.expect
+        .poll(() => list.getSnapshot().sessions)
+        .toMatchObject([{ sessionId: 'old', title: 'renamed' }])
+    await t.api.delete('old')
+    await t.shows(late, [])
+  })
+
   it('lists with filters follow prompts, edits and deletes, and get no event', async (t) => {
     const { expect, api, open, shows } = t
     await api.create('a', { title: 'First' })

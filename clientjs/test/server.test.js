@@ -23,8 +23,9 @@ describe('beside the server', () => {
   beforeAll(async () => {
     const receiver = createReceiver({
       secret: `${hookSecret}\n`,
-      onPrompt(prompt) {
+      async onPrompt(prompt) {
         heard.prompts.push(prompt)
+        if (prompt.text === 'slow') await new Promise((resolve) => setTimeout(resolve, 300))
         if (prompt.text === 'forgotten') return
         return prompt.text === 'no' ? { refuse: { code: 'quota', message: 'Used up.' } } : { system: 'Hi.' }
       },
@@ -37,6 +38,8 @@ describe('beside the server', () => {
     })
     const route = agentRoute({ key: 'the-key\n' }, (body) => {
       heard.asked.push(body)
+      if (body.holdfast.user === 'eve')
+        return new Response(new ReadableStream(), { headers: { 'content-type': 'text/event-stream' } })
       const finish = { type: 'finish', messageMetadata: { usage: { inputTokens: 3, outputTokens: 4 } } }
       const headers = { 'content-type': 'text/event-stream' }
       return new Response(`data: ${JSON.stringify(finish)}\n\n`, { headers })
@@ -76,6 +79,28 @@ describe('beside the server', () => {
     ['forgotten', 'unavailable'],
   ])('the prompt "%s" is not let through', async ([text, error]) => {
     await expect(server.call('b/prompt', { text }, await tokenOf({ sub: 'bob' }))).rejects.toThrow(error)
+  })
+
+  test('a cancel of all ends the run, its queue and a prompt at the hook, and starts none', async () => {
+    const [token, eve] = [await tokenOf({ sub: 'eve' }), sessionsOf({ sub: 'eve' })]
+    for (const runId of ['one', 'two']) await server.call('e/prompt', { text: runId, runId }, token)
+    const slow = server.call('e/prompt', { text: 'slow', runId: 'slow' }, token)
+    await expect.poll(() => heard.prompts.at(-1).text, { interval: 5 }).toBe('slow')
+    expect(await eve.cancel('e', { all: true })).toMatchObject({ cancelled: true })
+    await slow
+    const log = await server.log('e', token)
+    const runs = (type) => log.filter((event) => event.type === type).map(({ data }) => data.runId)
+    expect([runs('run.started'), runs('run.cancelled')]).toEqual([['one'], ['one', 'two', 'slow']])
+    expect(await eve.cancel('e', { all: true })).toMatchObject({ cancelled: false })
+    expect(await eve.cancel('e')).toMatchObject({ cancelled: false })
+    await expect(eve.cancel('e', { all: true, runId: 'one' })).rejects.toThrow('runId or all')
+    const reader = sessionsOf({ sub: 'eve', access: 'read' })
+    await expect(reader.cancel('e', { all: true })).rejects.toMatchObject({ code: 'forbidden' })
+  })
+
+  test('the agents are named to a user, and to nobody else', async () => {
+    expect(await sessionsOf({ sub: 'bob' }).agents()).toHaveLength(1)
+    await expect(createSessions({ url: server.url }).agents()).rejects.toMatchObject({ code: 'unauthorized' })
   })
 
   test('an admin writes messages in once, and their user pages through them', async () => {

@@ -12,7 +12,7 @@ import { createStorage, fold } from './support/views.js'
 let server
 let chats = 0
 beforeAll(async () => {
-  server = await startServer()
+  server = await startServer({ args: ['--allow-origin', location.origin] })
 })
 afterAll(() => server.stop())
 
@@ -54,6 +54,35 @@ describe.concurrent('useChat', () => {
     await tab.rests('/approve', '/stream 2 0')
     t.expect(textOf(tab.now.messages[1])).toContain('I wrote the file.')
     await first.sees((chat) => chat.messages).toEqual(tab.now.messages)
+  })
+
+  test('authors names who wrote a message in, and no agent', async (t) => {
+    const { id, open } = await setUp(t)
+    const messages = [
+      { role: 'user', text: 'Help', by: 'ann' },
+      { role: 'assistant', text: 'Here', by: 'sam' },
+    ]
+    await server.call(`${id}/messages`, { runId: 'w', messages })
+    const tab = open()
+    await say(tab, '/stream 1 0', { metadata: { by: 'sam' } })
+    await tab.rests('Help', '/stream 1 0')
+    const [ann, sam, own, agent] = tab.now.messages.map((message) => tab.now.authors.get(message.id))
+    t.expect([ann, sam, own === 'sam', agent]).toEqual(['ann', 'sam', false, undefined])
+  })
+
+  test('the latest body is each prompt’s context, under that of its request', async (t) => {
+    const { net, open } = await setUp(t)
+    net.setOffline(true)
+    const tab = open({ body: { page: 'old' } })
+    tab.show({ body: { page: 'home', tone: 'dry' } })
+    say(tab, 'one')
+    tab.now.sendMessage({ text: 'two' }, { body: { tone: 'warm' } })
+    await tab
+      .sees(({ snapshot }) => snapshot.pending.map(({ context }) => context))
+      .toEqual([
+        { page: 'home', tone: 'dry' },
+        { page: 'home', tone: 'warm' },
+      ])
   })
 
   test('Stop ends the answer that is shown, and withdraw a tab’s own prompt', async (t) => {

@@ -50,7 +50,8 @@ export function createActions(session: FileSession, host: ActionHost): ChatActio
   function send(message: UIMessage, request: ChatRequestOptions = {}, fields?: UploadingOptions) {
     const options = host.promptOptions()
     const agent = (request.metadata as { agent?: string } | undefined)?.agent ?? options.agent
-    return sendPrompt(session, message, { ...options, ...fields, agent, context: request.body })
+    const context = options.context ? { ...options.context, ...request.body } : request.body
+    return sendPrompt(session, message, { ...options, ...fields, agent, context })
   }
 
   /** The server refuses this if a run has started that the user has not seen. */

@@ -35,17 +35,25 @@ interface Turn {
 /** What each turn last came to, by its first node. A delta then costs one turn, and redraws one message. */
 const made = new WeakMap<ChatNode, { nodes: ChatNode[]; prompts: UIMessage[]; reply: UIMessage }>()
 
+const authors = new WeakMap<UIMessage, string | undefined>()
+
+/** Who wrote a message that `toMessages` gave, unless an agent did. */
+export const authorOf = (message: UIMessage) => authors.get(message)
+
 function messagesOf({ nodes, promptId, replyId }: Turn) {
   let known = made.get(nodes[0])
   if (known?.nodes.length !== nodes.length || known.nodes.some((node, at) => node !== nodes[at])) {
     const prompts = nodes
       .filter((node) => node.kind === 'message.user')
-      .map(
-        (node, at) =>
+      .map((node, at) => {
+        const prompt =
           (known?.nodes.includes(node) && known.prompts[at]) ||
-          userMessage(node.joined ? userMessageId(node.joined) : promptId, node),
-      )
+          userMessage(node.joined ? userMessageId(node.joined) : promptId, node)
+        authors.set(prompt, node.by)
+        return prompt
+      })
     known = { nodes, prompts, reply: replyOf(replyId, nodes) }
+    authors.set(known.reply, nodes.find((node) => node.kind === 'message.assistant')?.by)
     made.set(nodes[0], known)
   }
   return known.reply.parts.length ? [...known.prompts, known.reply] : known.prompts

@@ -23,6 +23,8 @@ export interface UseChatOptions<Message extends UIMessage = UIMessage>
   id: string
   /** Who answers. `sendMessage(message, { metadata: { agent } })` wins over it. */
   agent?: string
+  /** Each prompt's `context`. A request's `body` is merged over it. */
+  body?: object
   /** The page's tools, which each prompt declares. An AI SDK route's tools without `execute` need no declaring. */
   tools?: readonly ToolDeclaration[]
 }
@@ -40,6 +42,8 @@ export interface UseChatHelpers<Message extends UIMessage = UIMessage> extends C
   waiting: ReadonlyMap<string, Waiting>
   /** Where edits replaced earlier turns: by a message's id, a `before` for `sessions.fork` for each version. */
   replaced: ReadonlyMap<string, readonly number[]>
+  /** By a message's id, the user who sent it or the author of one that was written in. No user can forge it. */
+  authors: ReadonlyMap<string, string>
   /** What all of this was made from. */
   snapshot: Snapshot
 }
@@ -97,7 +101,10 @@ export function useChat<Message extends UIMessage = UIMessage>(
     return {
       ...createActions(session, {
         shown: () => latest.state,
-        promptOptions: () => ({ agent: latest.options.agent, tools: latest.options.tools }),
+        promptOptions() {
+          const { agent, tools, body } = latest.options
+          return { agent, tools, context: body }
+        },
         attempt,
       }),
       clearError: () => setCleared(latest.errors),
@@ -109,7 +116,7 @@ export function useChat<Message extends UIMessage = UIMessage>(
   // biome-ignore lint/correctness/useExhaustiveDependencies: a new handler may want a call that already waits
   useEffect(() => handleCalls(latest.session, () => latest.options), [latest, handling])
 
-  const { messages, waiting, replaced } = state
+  const { messages, waiting, replaced, authors } = state
   const status = error && !state.current ? 'error' : state.status
   const helpers: UseChatHelpers = {
     ...actions,
@@ -119,6 +126,7 @@ export function useChat<Message extends UIMessage = UIMessage>(
     error,
     waiting,
     replaced,
+    authors,
     snapshot,
   }
   return helpers as unknown as UseChatHelpers<Message>

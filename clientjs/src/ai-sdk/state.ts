@@ -2,7 +2,7 @@ import type { ChatStatus, UIMessage } from 'ai'
 import type { Snapshot } from '../session.js'
 import { awaitsClient } from '../tools.js'
 import { type ChatNode, isActive, type WaitingPrompt } from '../view.js'
-import { toMessages, userMessage, userMessageId } from './messages.js'
+import { authorOf, toMessages, userMessage, userMessageId } from './messages.js'
 import { isAutomatic, type ToolHandling } from './tools.js'
 
 /** A snapshot in the terms of useChat. */
@@ -14,6 +14,8 @@ export interface ChatState {
   waiting: ReadonlyMap<string, Waiting>
   /** The `replaced` of each prompt that has one, by its message's id. */
   replaced: ReadonlyMap<string, readonly number[]>
+  /** Who wrote each logged message that no agent wrote, by its id. */
+  authors: ReadonlyMap<string, string>
   /** The run that Stop ends. */
   current?: string
   /** What that run waits for the user to answer: the ids of its approvals, and of its calls of manual tools. */
@@ -60,6 +62,12 @@ export function stateOf(snapshot: Snapshot, handling: ToolHandling = {}): ChatSt
       nodes.flatMap((node) =>
         node.kind === 'message.user' && node.replaced ? [[userMessageId(node.runId), node.replaced]] : [],
       ),
+    ),
+    authors: new Map(
+      kept.flatMap((message) => {
+        const author = authorOf(message)
+        return author ? [[message.id, author]] : []
+      }),
     ),
     current,
     asks,
