@@ -23,8 +23,8 @@ const entryPoints = ['page/index.html', 'page/main.tsx', 'page/style.css']
 const loader = { '.html': 'copy' } as const
 await build({ entryPoints, loader, outdir: 'dist', bundle: true, format: 'esm', jsx: 'automatic' })
 
-for (const { name, tenant, role, password } of users) {
-  console.log(`Log in as ${name} (${role} at ${tenant.name}) with the password ${password}`)
+for (const { name, isSupport, password } of users) {
+  console.log(`Log in as ${name} (${isSupport ? 'support' : 'a member'}) with the password ${password}`)
 }
 keepRunning('The app', process.execPath, ['--import', 'tsx', 'server/main.ts'], process.env)
 keepRunning('Holdfast', process.argv[2] ?? 'holdfast', ['serve', '--agents', 'agents.json'], {

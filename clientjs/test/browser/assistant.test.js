@@ -96,7 +96,7 @@ longTest(
     await send(bob, 'And more')
     await see(bob, 'Globex has used up this month’s tokens.')
     expect(await bob.getByLabel('Prompt').inputValue()).toBe('And more')
-    expect(await bob.locator('aside > a').allTextContents()).toEqual([' Read this'])
+    expect(await bob.locator('aside [aria-current]').allTextContents()).toEqual([' Read this'])
     await bob.close()
 
     // The tool in the browser, while support watches the same chat.
@@ -134,6 +134,8 @@ longTest(
     // Support takes over in mid-answer, writes, and hands back.
     await send(alice, 'Count for me')
     await see(sam, '1, 2, 3')
+    await send(alice, 'And file another expense')
+    await see(sam, 'And file another expense')
     await click(sam, 'Take over')
     await see(alice, 'sam from support has this chat.')
     await send(alice, 'Was my expense filed?')

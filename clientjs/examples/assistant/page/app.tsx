@@ -1,33 +1,23 @@
 import { useSessionList } from '@holdfast/client/react'
 import { parseResponse } from 'hono/client'
-import { useSyncExternalStore } from 'react'
 import useSWR from 'swr'
 import { api, type Me, setLogin } from './api.js'
 import { Chat } from './chat.js'
 
-function onHashChange(listener: () => void) {
-  addEventListener('hashchange', listener)
-  return () => removeEventListener('hashchange', listener)
-}
-
-/** The sidebar, and beside it what the address names: `#usage`, or a chat. */
-export function App({ me, owner }: { me: Me; owner: string }) {
-  const id = useSyncExternalStore(onHashChange, () => location.hash.slice(1) || 'first')
+/** The sidebar, and beside it what `id` names: the usage, or a chat. */
+export function App({ id, me, owner }: { id: string; me: Me; owner: string }) {
   const { sessions, hasMore, loadMore } = useSessionList()
-  const person = sessions.find(({ sessionId }) => sessionId === id)?.metadata['admin.person']
   return (
     <>
       <aside>
-        <header>
-          <h1>{`${me.name} at ${me.tenant}`}</h1>
-          {!me.isSupport && <a href={`#${crypto.randomUUID()}`}>New chat</a>}
-          {me.isSupport &&
-            me.owners.map((name) => <a key={name} href={`?owner=${name}`}>{`${name}’s chats`}</a>)}
-          <a href="#usage">Usage</a>
-          <a href="/" onClick={() => setLogin('')}>
-            Log out
-          </a>
-        </header>
+        <h1>{`${me.name} at ${me.tenant}`}</h1>
+        {!me.isSupport && <a href={`#${crypto.randomUUID()}`}>New chat</a>}
+        {me.isSupport &&
+          me.owners.map((name) => <a key={name} href={`?owner=${name}`}>{`${name}’s chats`}</a>)}
+        <a href="#usage">Usage</a>
+        <a href="/" onClick={() => setLogin('')}>
+          Log out
+        </a>
         {sessions.map(({ sessionId, title, status }) => (
           <a key={sessionId} href={`#${sessionId}`} aria-current={sessionId === id}>
             {status !== 'idle' && <mark>{status}</mark>} {title || 'Untitled'}
@@ -35,7 +25,7 @@ export function App({ me, owner }: { me: Me; owner: string }) {
         ))}
         {hasMore && <input type="button" value="More" onClick={loadMore} />}
       </aside>
-      {id === 'usage' ? <Usage /> : <Chat key={id} id={id} me={me} owner={owner} person={person} />}
+      {id === 'usage' ? <Usage /> : <Chat key={id} id={id} me={me} owner={owner} />}
     </>
   )
 }

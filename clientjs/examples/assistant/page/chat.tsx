@@ -1,15 +1,17 @@
 import { describeRetry } from '@holdfast/client'
 import { useChat } from '@holdfast/client/ai-sdk/react'
-import { useClient } from '@holdfast/client/react'
+import { useAgents, useClient, useSessionRow } from '@holdfast/client/react'
 import { parseResponse } from 'hono/client'
 import { type SubmitEvent, useRef, useState } from 'react'
 import { api, type Me } from './api.js'
 import { type ChatMessage, Message } from './message.js'
 
-/** One conversation of `owner`. `person` is whoever has taken it over. */
-export function Chat({ id, me, owner, person }: { id: string; me: Me; owner: string; person?: string }) {
+/** One conversation of `owner`. */
+export function Chat({ id, me, owner }: { id: string; me: Me; owner: string }) {
   const [text, setText] = useState('')
-  const [agent, setAgent] = useState('fast')
+  const agents = useAgents()
+  const [agent, setAgent] = useState<string>()
+  const person = useSessionRow(id)?.metadata['admin.person']
   const [problem, setProblem] = useState('')
   const picker = useRef<HTMLInputElement>(null)
   const chat = useChat<ChatMessage>({
@@ -41,6 +43,8 @@ export function Chat({ id, me, owner, person }: { id: string; me: Me; owner: str
     setText('')
   }
 
+  const toggle = () => (person ? sayAsSupport('Goodbye!', true) : sayAsSupport('I am here to help.'))
+  const answer = chat.addToolApprovalResponse
   const { connection, run, hasMore } = chat.snapshot
   const busy = chat.status === 'submitted' || chat.status === 'streaming'
   return (
@@ -49,7 +53,7 @@ export function Chat({ id, me, owner, person }: { id: string; me: Me; owner: str
       <div role="log" tabIndex={0}>
         <fieldset disabled={me.isSupport}>
           {chat.messages.map((message) => (
-            <Message key={message.id} message={message} answer={chat.addToolApprovalResponse} />
+            <Message key={message.id} message={message} by={chat.authors.get(message.id)} answer={answer} />
           ))}
         </fieldset>
         {hasMore && <input type="button" value="Show older" onClick={chat.loadOlder} />}
@@ -58,19 +62,14 @@ export function Chat({ id, me, owner, person }: { id: string; me: Me; owner: str
         {person && `${person} from support has this chat. `}
         {connection === 'reconnecting' ? 'Reconnecting…' : run?.retrying && describeRetry(run.retrying)}
       </small>
-      <small role="alert">{problem || chat.error?.message}</small>
-      {me.isSupport ? (
-        <footer>
-          {!person && (
-            <input type="button" value="Take over" onClick={() => sayAsSupport('I am here to help.')} />
-          )}
-          {person && <input type="button" value="Hand back" onClick={() => sayAsSupport('Goodbye!', true)} />}
-        </footer>
-      ) : (
+      <strong role="alert">{problem || chat.error?.message}</strong>
+      {me.isSupport && <input type="button" value={person ? 'Hand back' : 'Take over'} onClick={toggle} />}
+      {!me.isSupport && (
         <footer>
           <select aria-label="Model" value={agent} onChange={(event) => setAgent(event.target.value)}>
-            <option>fast</option>
-            <option>smart</option>
+            {agents.map((name) => (
+              <option key={name}>{name}</option>
+            ))}
           </select>
           <input ref={picker} form="composer" type="file" aria-label="Files" multiple />
           {busy && <input type="button" value="Stop" onClick={chat.stop} />}

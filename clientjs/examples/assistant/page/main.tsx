@@ -17,7 +17,7 @@ async function logIn(_error: string, form: FormData): Promise<string> {
 function Login() {
   const [error, action] = useActionState(logIn, '')
   return (
-    <main className="login">
+    <main>
       <h1>Assistant</h1>
       <p>The names and passwords are in your terminal.</p>
       <form action={action}>
@@ -36,11 +36,15 @@ if (response.ok) {
   const me = await response.json()
   const owner = new URLSearchParams(location.search).get('owner') ?? me.owners[0] ?? me.name
   const token = () => parseResponse(api.token[':owner'].$post({ param: { owner } }))
-  root.render(
-    <HoldfastProvider client={createClient({ url: me.holdfastUrl, token, storage: localStorage })}>
-      <App me={me} owner={owner} />
-    </HoldfastProvider>,
-  )
+  const client = createClient({ url: me.holdfastUrl, token, storage: localStorage })
+  const draw = () =>
+    root.render(
+      <HoldfastProvider client={client}>
+        <App id={location.hash.slice(1) || 'first'} me={me} owner={owner} />
+      </HoldfastProvider>,
+    )
+  addEventListener('hashchange', draw)
+  draw()
 } else {
   root.render(<Login />)
 }

@@ -4,26 +4,24 @@ import { getToolName, isToolUIPart, type UIMessage } from 'ai'
 import { memo } from 'react'
 import Markdown from 'react-markdown'
 
-export type ChatMessage = UIMessage<{ person?: string }, { notice: { text: string } }>
-type Answer = UseChatHelpers['addToolApprovalResponse']
+export type ChatMessage = UIMessage<unknown, { notice: { text: string } }>
+type Props = { by?: string; answer: UseChatHelpers['addToolApprovalResponse'] }
 
-export const Message = memo(({ message, answer }: { message: ChatMessage; answer: Answer }) => (
-  <div className={message.role}>
-    {/* A user writes their own messages' metadata, so only an assistant's is believed. */}
-    {message.role === 'assistant' && message.metadata?.person && <b>{message.metadata.person}, support</b>}
+export const Message = memo(({ message, by, answer }: Props & { message: ChatMessage }) => (
+  <article className={message.role}>
+    {message.role === 'assistant' && by && <b>{by}, support</b>}
     {message.parts.map((part, at) => (
       // biome-ignore lint/suspicious/noArrayIndexKey: most parts have no id
       <Part key={at} part={part} answer={answer} />
     ))}
-  </div>
+  </article>
 ))
 
-function Part({ part, answer }: { part: ChatMessage['parts'][number]; answer: Answer }) {
+function Part({ part, answer }: Props & { part: ChatMessage['parts'][number] }) {
   // A picture in an answer could send the conversation to another server, with no click.
   if (part.type === 'text') return <Markdown disallowedElements={['img']}>{part.text}</Markdown>
   if (part.type === 'data-notice') return <blockquote>{part.data.text}</blockquote>
-  if (part.type === 'file') {
-    if (!part.url.startsWith('data:')) return <p>{part.filename}</p>
+  if (part.type === 'file' && part.url.startsWith('data:')) {
     const label = isPicture(part) ? <img src={part.url} alt={part.filename} /> : part.filename
     return (
       <a href={part.url} download={part.filename}>
@@ -34,7 +32,7 @@ function Part({ part, answer }: { part: ChatMessage['parts'][number]; answer: An
   if (!isToolUIPart(part)) return null
   const { state, approval, input, output, errorText } = part
   return (
-    <article>
+    <blockquote>
       <b>{getToolName(part)}</b> <code>{JSON.stringify(input)}</code>
       <p>{state === 'output-denied' ? 'Denied.' : (errorText ?? JSON.stringify(output))}</p>
       {state === 'approval-requested' && (
@@ -43,6 +41,6 @@ function Part({ part, answer }: { part: ChatMessage['parts'][number]; answer: An
           <input type="button" value="Deny" onClick={() => answer({ id: approval.id, approved: false })} />
         </footer>
       )}
-    </article>
+    </blockquote>
   )
 }

@@ -1,14 +1,7 @@
 // The agent: an ordinary AI SDK route, which only Holdfast can call.
 import { openai } from '@ai-sdk/openai'
 import { agentRoute, claimed } from '@holdfast/client/agent'
-import {
-  convertToModelMessages,
-  createUIMessageStreamResponse,
-  isStepCount,
-  streamText,
-  tool,
-  toUIMessageStream,
-} from 'ai'
+import { convertToModelMessages, isStepCount, streamText, tool } from 'ai'
 import { z } from 'zod'
 import { addExpense } from './db.js'
 import { mockModel } from './mock.js'
@@ -26,8 +19,8 @@ const toolsOf = (user: string) => ({
   local_time: tool({ description: 'Gives the time where the user is.', inputSchema: z.object({}) }),
 })
 
-export const agent = agentRoute({ key: secrets.agent }, async ({ messages, model, holdfast }, request) => {
-  const result = streamText({
+export const agent = agentRoute({ key: secrets.agent }, async ({ messages, model, holdfast }, request) =>
+  streamText({
     model: process.env.OPENAI_API_KEY ? realModel(model) : mockModel(model),
     providerOptions: { openai: { store: false } },
     instructions: holdfast.system,
@@ -36,10 +29,5 @@ export const agent = agentRoute({ key: secrets.agent }, async ({ messages, model
     toolApproval: { file_expense: 'user-approval' },
     stopWhen: isStepCount(10),
     abortSignal: request.signal,
-  })
-  const stream = toUIMessageStream({
-    stream: result.stream,
-    messageMetadata: ({ part }) => (part.type === 'finish' ? { usage: part.totalUsage } : undefined),
-  })
-  return createUIMessageStreamResponse({ stream })
-})
+  }),
+)

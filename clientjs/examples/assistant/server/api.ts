@@ -17,8 +17,8 @@ const userOf = (c: Context): User => userNamed((c.get('jwtPayload') as { sub: st
 
 /** Whose chats a user may open: their own, or for support, those of their tenant's members. */
 function ownersFor(user: User): string[] {
-  if (user.role !== 'support') return [user.name]
-  return users.filter((each) => each.tenant === user.tenant && each.role === 'member').map(({ name }) => name)
+  if (!user.isSupport) return [user.name]
+  return users.filter((each) => each.tenant === user.tenant && !each.isSupport).map(({ name }) => name)
 }
 
 /** Tenants are kept apart here: each token for Holdfast names a space that has passed this check. */
@@ -37,14 +37,8 @@ export const api = new Hono()
   .use(jwt({ secret: secrets.login, alg: 'HS256' }))
   .get('/me', (c) => {
     const user = userOf(c)
-    const { name, role, tenant } = user
-    return c.json({
-      name,
-      isSupport: role === 'support',
-      tenant: tenant.name,
-      owners: ownersFor(user),
-      holdfastUrl,
-    })
+    const { name, tenant, isSupport } = user
+    return c.json({ name, tenant: tenant.name, isSupport, owners: ownersFor(user), holdfastUrl })
   })
   .get('/usage', (c) => {
     const { tenant } = userOf(c)
@@ -53,12 +47,12 @@ export const api = new Hono()
   .post('/token/:owner', async (c) => {
     const user = userOf(c)
     const space = spaceOf(user, c.req.param('owner'))
-    const access = user.role === 'support' ? 'read' : 'write'
+    const access = user.isSupport ? 'read' : 'write'
     return c.text(await signToken({ secret: secrets.jwt, sub: user.name, space, access }))
   })
   .post('/support/:owner', zValidator('json', note), async (c) => {
     const user = userOf(c)
-    if (user.role !== 'support') throw new HTTPException(403)
+    if (!user.isSupport) throw new HTTPException(403)
     const space = spaceOf(user, c.req.param('owner'))
     const { sessionId, text, handBack } = c.req.valid('json')
     // An admin's token opens every tenant's chats, so it never leaves this process.
@@ -66,6 +60,7 @@ export const api = new Hono()
     const sessions = createSessions({ url: holdfastUrl, token, space })
     // Only an admin can write this key. While it is set, the hook lets no agent answer.
     await sessions.update(sessionId, { metadata: { 'admin.person': handBack ? null : user.name } })
-    const message = { role: 'assistant', text, metadata: { person: user.name } } as const
-    return c.json(await sessions.write(sessionId, { messages: [message], ifBusy: 'interrupt' }))
+    if (!handBack) await sessions.cancel(sessionId, { all: true })
+    const messages = [{ role: 'assistant', text }] as const
+    return c.json(await sessions.write(sessionId, { messages, ifBusy: 'interrupt' }))
   })

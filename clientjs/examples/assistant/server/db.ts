@@ -17,15 +17,9 @@ export function addExpense(user: string, what: string, dollars: number): number 
 /** A webhook may come twice. It has the same id each time, so it counts once. */
 export function addUsage({ id, timestamp, user, usage }: RunEnded): void {
   const insert = db.prepare('INSERT OR IGNORE INTO usage VALUES (?, ?, ?, ?, ?, ?)')
+  const month = timestamp.slice(0, 7)
   for (const { model, inputTokens, outputTokens } of usage) {
-    insert.run(
-      id,
-      model,
-      userNamed(user).tenant.name,
-      user,
-      timestamp.slice(0, 7),
-      inputTokens + outputTokens,
-    )
+    insert.run(id, model, userNamed(user).tenant.name, user, month, inputTokens + outputTokens)
   }
 }
 

@@ -27,10 +27,10 @@ const acme = { name: 'Acme', monthlyTokens: 1_000_000, system: 'You help the sta
 const globex = { name: 'Globex', monthlyTokens: 5_000, system: 'You help the staff of Globex. Be formal.' }
 
 export const users = [
-  { name: 'alice', tenant: acme, role: 'member' },
-  { name: 'sam', tenant: acme, role: 'support' },
-  { name: 'bob', tenant: globex, role: 'member' },
-  { name: 'sue', tenant: globex, role: 'support' },
+  { name: 'alice', tenant: acme, isSupport: false },
+  { name: 'sam', tenant: acme, isSupport: true },
+  { name: 'bob', tenant: globex, isSupport: false },
+  { name: 'sue', tenant: globex, isSupport: true },
 ].map((user) => ({ ...user, password: secret(`password-${user.name}`, 12) }))
 
 export type User = (typeof users)[number]
