@@ -121,3 +121,24 @@ func TestOneShortLineAndTheEndStillWakeAReaderThatHasPaused(t *testing.T) {
 		})
 	}
 }
+
+func TestAResponseThatHasEndedDoesNotPauseTheNextOnItsConnection(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.RemoteAddr) }))
+	defer server.Close()
+	server.Client().Transport.(*http.Transport).DialContext = coalesce.Dialer(&net.Dialer{})
+	get := func(pause coalesce.Pause) string {
+		ctx, reply := coalesce.Watch(t.Context(), pause)
+		req, _ := http.NewRequestWithContext(ctx, http.MethodGet, server.URL, nil)
+		res, err := server.Client().Do(req)
+		require.NoError(t, err)
+		body, done := reply.Body(res)
+		t.Cleanup(func() { done(); _ = res.Body.Close() }) // as for a reader that is still busy with what it read
+		text, err := io.ReadAll(body)
+		require.NoError(t, err)
+		return string(text)
+	}
+	var pauses atomic.Int64
+	first := get(func() bool { pauses.Add(1); return true })
+	require.Equal(t, first, get(func() bool { return false }), "the connection is used again")
+	require.Zero(t, pauses.Load())
+}

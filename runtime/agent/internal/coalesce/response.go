@@ -28,7 +28,14 @@ func Watch(ctx context.Context, pause Pause) (context.Context, *Response) {
 		}
 		c, _ := got.Conn.(*conn)
 		r.conn.Store(c)
-	}}), r
+	}, PutIdleConn: func(error) { r.disown() }}), r
+}
+
+// disown ends the response's hold on its connection, which may carry another before this one's reader is done.
+func (r *Response) disown() {
+	if c := r.conn.Load(); c != nil {
+		c.owner.CompareAndSwap(&r.pause, nil)
+	}
 }
 
 // Body gives the reader of res, and the function to call once it is no longer read.
@@ -41,7 +48,7 @@ func (r *Response) Body(res *http.Response) (_ io.Reader, done func()) {
 	switch {
 	case c != nil && res.ProtoMajor == 1:
 		c.owner.Store(&r.pause)
-		return res.Body, func() { c.owner.CompareAndSwap(&r.pause, nil) }
+		return res.Body, r.disown
 	case c != nil && !res.Uncompressed:
 		return &pausing{r: res.Body, pause: func() {
 			if r.pause() {

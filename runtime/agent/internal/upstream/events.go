@@ -19,14 +19,38 @@ type events struct {
 	// start has the body's first lines, until a line of data shows it to be a stream.
 	start     []byte
 	streaming bool
+	// afterCR says that the last line ended in a CR, to which an LF may yet belong.
+	afterCR bool
 	// err says why there is no further event. It is [bufio.ErrTooLong] after [MaxBytes] without one.
 	err error
 }
 
 func newEvents(body io.Reader) *events {
-	lines := bufio.NewScanner(body)
-	lines.Buffer(make([]byte, 2<<10), MaxBytes)
-	return &events{lines: lines}
+	e := &events{lines: bufio.NewScanner(body)}
+	e.lines.Buffer(make([]byte, 2<<10), MaxBytes)
+	e.lines.Split(e.splitLine)
+	return e
+}
+
+// splitLine is like [bufio.ScanLines], but a CR alone ends a line too.
+func (e *events) splitLine(data []byte, atEOF bool) (advance int, line []byte, _ error) {
+	if len(data) == 0 {
+		return 0, nil, nil
+	}
+	if e.afterCR && data[0] == '\n' {
+		advance = 1
+	}
+	rest := data[advance:]
+	line, _, ended := bytes.Cut(rest, []byte("\n"))
+	line, _, e.afterCR = bytes.Cut(line, []byte("\r"))
+	switch {
+	case ended || e.afterCR:
+		return advance + len(line) + 1, line, nil
+	case atEOF && len(rest) > 0:
+		return len(data), rest, nil
+	}
+	e.afterCR = advance > 0
+	return 0, nil, nil
 }
 
 // next reads an event, and reports whether there was one. The last needs no blank line after it.
