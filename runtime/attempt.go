@@ -50,7 +50,7 @@ func (t *Turn) BeginAttempt(ctx context.Context, repeatable bool) (Attempt, erro
 	return Attempt{Ticket: string(tkt), Repeated: view.State.Run.Attempts > 1}, nil
 }
 
-// Unsent ends an attempt whose request got no connection, as if it had never begun.
+// Unsent ends an attempt whose request got no connection or was refused unread, as if it had never begun.
 func (t *Turn) Unsent() { t.emit(machine.UndoAttempt{}) }
 
 // ThreadNumber counts the session's calls of [Turn.NextThread]. With [RunInfo.Thread] it names

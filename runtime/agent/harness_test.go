@@ -125,8 +125,16 @@ func (w *world) count() int {
 }
 
 func start(t testing.TB, a api, cfg agent.Config, answer func(exchange)) *world {
+	return startOn(t, func(server *httptest.Server) http.RoundTripper {
+		server.Start()
+		return server.Client().Transport
+	}, a, cfg, answer)
+}
+
+// startOn is like start, and has serve start the mock and give the agent's transport.
+func startOn(t testing.TB, serve func(*httptest.Server) http.RoundTripper, a api, cfg agent.Config, answer func(exchange)) *world {
 	w := &world{t: t, disk: vfs.NewCrashableMem()}
-	server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
 		w.active.Add(1)
 		defer w.active.Add(-1)
 		raw, err := io.ReadAll(r.Body)
@@ -145,9 +153,10 @@ func start(t testing.TB, a api, cfg agent.Config, answer func(exchange)) *world 
 		}
 		answer(x)
 	}))
+	cfg.Transport = serve(server)
 	t.Cleanup(server.Close)
 	cfg.URL = strings.Replace(cmp.Or(cfg.URL, "MOCK/v1"), "MOCK", server.URL, 1)
-	cfg.Key, cfg.Model, cfg.RetryDelay, cfg.Transport = testKey, "m", time.Millisecond, server.Client().Transport
+	cfg.Key, cfg.Model, cfg.RetryDelay = testKey, "m", time.Millisecond
 	cfg.Log = zerolog.New(w)
 	var err error
 	if w.cfg.Agent, err = a.new(cfg); err != nil {

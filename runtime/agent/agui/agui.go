@@ -25,8 +25,8 @@ type proxy struct{ endpoint *upstream.Endpoint }
 
 func (p *proxy) Step(ctx context.Context, turn *runtime.Turn) error {
 	overhead := history.Overhead(p.endpoint.System, turn.Tools)
-	return remote.Step(ctx, p.endpoint, turn, func(repeated bool) (remote.Request, error) {
-		past, err := loadPast(ctx, turn, p.endpoint.ContextTokens-overhead, repeated)
+	return remote.Step(ctx, p.endpoint, turn, func(fit *remote.Fit, repeated bool) (remote.Request, error) {
+		past, err := loadPast(ctx, turn, fit, p.endpoint.ContextTokens-overhead, repeated)
 		if err == nil && past.stale {
 			err = turn.NextThread(ctx)
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/history"
+	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/remote"
 	"github.com/holdfast-gateway/holdfast/runtime/agent/internal/upstream"
 )
 
@@ -20,6 +21,7 @@ type keptStep struct {
 	// Thread is the number of the step's thread. Diverged says that this holds another conversation than the log.
 	Thread   int  `json:"thread,omitempty"`
 	Diverged bool `json:"diverged,omitempty"`
+	remote.Kept
 }
 
 func keptOf(m runtime.Message) (kept keptStep, ok bool) {
@@ -34,11 +36,12 @@ type past struct {
 	tokens   int
 	state    json.RawMessage
 	resume   []resumeEntry
+	kept     remote.Kept
 	// prompt is the place of the last user message.
 	prompt int
 	// stale says that the upstream's thread may hold another conversation than this one.
 	stale bool
-	// shortened says that a text was cut to fit, and retracted that the reply has taken back one of messages.
+	// shortened says that a text was cut or a file left out to fit, and retracted that the reply has taken back one of messages.
 	shortened, retracted bool
 
 	// transcripts has each step's, by the id of the step's last message.
@@ -54,11 +57,11 @@ type past struct {
 }
 
 // loadPast reads the conversation. repeated says that an earlier request of this step may have reached the upstream.
-func loadPast(ctx context.Context, turn *runtime.Turn, budget int, repeated bool) (*past, error) {
+func loadPast(ctx context.Context, turn *runtime.Turn, fit *remote.Fit, budget int, repeated bool) (*past, error) {
 	p := &past{transcripts: map[string][]message{}, sent: map[string]bool{}, open: map[string]bool{}, interrupted: map[string]string{}}
 	var newest []runtime.Exchange
 	lengths := map[string]int{}
-	runs, err := history.Load(func(yield func(runtime.Exchange, error) bool) {
+	runs, err := fit.Load(func(yield func(runtime.Exchange, error) bool) {
 		for run, err := range turn.History(ctx) {
 			if len(newest) < 2 {
 				newest = append(newest, run)
@@ -77,7 +80,13 @@ func loadPast(ctx context.Context, turn *runtime.Turn, budget int, repeated bool
 	if len(newest) == 0 {
 		return nil, context.Canceled // The session was deleted.
 	}
+	cut := func(m runtime.Message) bool { return len(m.Text) != lengths[m.ID] }
+	// The start of an old run is not worth the new thread that it would cost with each prompt.
+	for len(runs) > 2 && slices.ContainsFunc(runs[len(runs)-1].Messages, cut) {
+		runs = runs[:len(runs)-1]
+	}
 	current := newest[0]
+	p.kept = fit.Kept
 	_, p.unkept, _ = p.spell(current)
 	p.runs, p.customs, p.tokens = runs, current.Customs, runs.Tokens()
 	if i := slices.IndexFunc(p.customs, func(d protocol.Data) bool { return d.Name == stateEvent }); i >= 0 {
@@ -90,7 +99,7 @@ func loadPast(ctx context.Context, turn *runtime.Turn, budget int, repeated bool
 		p.resume = resumeEntries(current)
 	}
 	// LangGraph would take a prompt that is cut for an edit, and rewind to it.
-	p.shortened = slices.ContainsFunc(runs.Messages(), func(m runtime.Message) bool { return len(m.Text) != lengths[m.ID] })
+	p.shortened = fit.WithoutOldFiles || slices.ContainsFunc(runs.Messages(), cut)
 	p.stale = p.resume == nil && (repeated || p.shortened || !continues(newest, turn.ThreadNumber()))
 	for _, run := range slices.Backward(runs) {
 		p.addRun(run)
@@ -131,6 +140,7 @@ func (p *past) takeKept(run runtime.Exchange) runtime.Exchange {
 	for i, m := range slices.Backward(run.Messages) {
 		run.Messages[i].Private = nil
 		if kept, ok := keptOf(m); ok {
+			run.Messages[i].Private = upstream.Marshal(kept.Kept)
 			p.transcripts[m.ID] = kept.Transcript
 			if p.state == nil {
 				p.state = kept.State
@@ -142,7 +152,8 @@ func (p *past) takeKept(run runtime.Exchange) runtime.Exchange {
 
 // withoutRefused leaves out the prompts that the upstream answered with nothing but an error.
 func withoutRefused(run runtime.Exchange) runtime.Exchange {
-	for run.Code == upstream.CodeError && len(run.Messages) > 0 && !history.Answered(run.Messages[len(run.Messages)-1]) {
+	refused := run.Code == upstream.CodeError || run.Code == upstream.CodeTooLong
+	for refused && len(run.Messages) > 0 && !history.Answered(run.Messages[len(run.Messages)-1]) {
 		run.Messages = run.Messages[:len(run.Messages)-1]
 	}
 	return run

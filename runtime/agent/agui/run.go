@@ -112,7 +112,7 @@ func (r *reader) end(err error) error {
 	}
 	transcript := append(r.past.unkept, r.messages()...)
 	r.turn.Keep(upstream.Marshal(keptStep{
-		Transcript: transcript, State: state, Thread: r.turn.ThreadNumber(), Diverged: r.past.shortened || r.diverged(),
+		Transcript: transcript, State: state, Thread: r.turn.ThreadNumber(), Diverged: r.past.shortened || r.diverged(), Kept: r.past.kept,
 	}))
 	return nil
 }

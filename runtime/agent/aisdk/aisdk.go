@@ -38,10 +38,13 @@ func New(cfg agent.Config) (runtime.Agent, error) {
 type route struct{ endpoint *upstream.Endpoint }
 
 func (r *route) Step(ctx context.Context, turn *runtime.Turn) error {
-	return remote.Step(ctx, r.endpoint, turn, func(bool) (remote.Request, error) {
-		runs, err := history.Load(turn.History(ctx), r.endpoint.ContextTokens)
+	return remote.Step(ctx, r.endpoint, turn, func(fit *remote.Fit, _ bool) (remote.Request, error) {
+		runs, err := fit.Load(turn.History(ctx), r.endpoint.ContextTokens)
 		if err != nil {
 			return remote.Request{}, err
+		}
+		if fit.Limit.Tokens > 0 {
+			turn.Keep(upstream.Marshal(fit.Kept))
 		}
 		reader := newReader(ctx, turn, r.endpoint, runs[0])
 		files := new(history.Attachments)

@@ -95,10 +95,16 @@ func withoutFiles(m runtime.Message, drop func(protocol.File) bool) runtime.Mess
 // withoutSuspectFiles leaves out the files of a run that its upstream failed, lest they fail each later one.
 func withoutSuspectFiles(run runtime.Exchange) runtime.Exchange {
 	if run.Code == upstream.CodeError || run.Code == upstream.CodeTooLong || run.Code == "output_limit" {
-		run.Messages = slices.Clone(run.Messages)
-		for i, m := range run.Messages {
-			run.Messages[i] = withoutFiles(m, func(protocol.File) bool { return true })
-		}
+		return WithoutAnyFiles(run)
+	}
+	return run
+}
+
+// WithoutAnyFiles gives a run with all its files left out.
+func WithoutAnyFiles(run runtime.Exchange) runtime.Exchange {
+	run.Messages = slices.Clone(run.Messages)
+	for i, m := range run.Messages {
+		run.Messages[i] = withoutFiles(m, func(protocol.File) bool { return true })
 	}
 	return run
 }

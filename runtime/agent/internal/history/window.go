@@ -31,10 +31,15 @@ func Load(newestFirst iter.Seq2[runtime.Exchange, error], budget int) (Runs, err
 			break
 		}
 	}
-	if w.Runs.Tokens() > budget {
-		w = w.reduced(budget, budget)
+	return w.Runs.Within(budget), nil
+}
+
+// Within gives as much of r as fits in budget tokens.
+func (r Runs) Within(budget int) Runs {
+	if len(r) == 0 || r.Tokens() <= budget {
+		return r
 	}
-	return w.Runs, nil
+	return Window{Runs: r, Budget: budget}.reduced(budget, budget).Runs
 }
 
 // Add takes the next older run, and reports whether one before it could count.

@@ -36,35 +36,57 @@ type Request struct {
 	End func(err error) error
 }
 
-// Step posts until a request has ended well. One that got no connection is always posted again,
-// and one that was cut or turned away only to a repeatable agent. prepare is called for each,
-// once the turn's history has all that the earlier ones logged. repeated is [runtime.Attempt.Repeated].
-func Step(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, prepare func(repeated bool) (Request, error)) error {
+// Prepare makes a request, with the history that fit loads. It is called for each one, once
+// the turn's history has all that the earlier ones logged. repeated is [runtime.Attempt.Repeated].
+type Prepare func(fit *Fit, repeated bool) (Request, error)
+
+// Step posts until a request has ended well. One that got no connection is always posted again, one that
+// was too large at once with less history, and one that was cut or turned away only to a repeatable agent.
+func Step(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, prepare Prepare) error {
+	fit := new(Fit)
 	return e.Retry(ctx, turn, func() error {
-		begun, err := turn.BeginAttempt(ctx, e.Repeatable)
-		if err != nil {
-			return err
+		for {
+			if again, err := try(ctx, e, turn, fit, prepare); !again {
+				return err
+			}
 		}
-		request, err := prepare(begun.Repeated)
-		if err != nil {
-			return err
-		}
-		hold, err := request.Files.Read(ctx, turn, history.Takes{Bytes: fileBytes, AnyType: true})
-		if err != nil {
-			return err
-		}
-		defer hold.Release()
-		a := &attempt{endpoint: e, turn: turn, hold: hold, ticket: begun.Ticket, body: upstream.Marshal(request.Body), inputTokens: request.InputTokens, handle: request.Read}
-		err = e.Stream(request.Files.Into(ctx), a.post, turn.Pace, a.read)
-		if request.End != nil {
-			err = request.End(err)
-		}
-		if fault, ok := errors.AsType[*upstream.Fault](err); ok {
-			a.judge(fault)
-			e.Hide(fault, append(request.Runs.Notes(), turn.System))
-		}
-		return err
 	})
+}
+
+// try makes one request. If that is too large and a smaller one is possible, it lowers fit and says so.
+func try(ctx context.Context, e *upstream.Endpoint, turn *runtime.Turn, fit *Fit, prepare Prepare) (again bool, _ error) {
+	begun, err := turn.BeginAttempt(ctx, e.Repeatable)
+	if err != nil {
+		return false, err
+	}
+	request, err := prepare(fit, begun.Repeated)
+	if err != nil {
+		return false, err
+	}
+	hold, err := request.Files.Read(ctx, turn, history.Takes{Bytes: fileBytes, AnyType: true})
+	if err != nil {
+		return false, err
+	}
+	defer hold.Release()
+	a := &attempt{endpoint: e, turn: turn, hold: hold, ticket: begun.Ticket, body: upstream.Marshal(request.Body), inputTokens: request.InputTokens, handle: request.Read}
+	err = e.Stream(request.Files.Into(ctx), a.post, turn.Pace, a.read)
+	if request.End != nil {
+		err = request.End(err)
+	}
+	fault, ok := errors.AsType[*upstream.Fault](err)
+	if !ok {
+		return false, err
+	}
+	a.judge(fault)
+	e.Hide(fault, append(request.Runs.Notes(), turn.System))
+	if fault.Status == http.StatusRequestEntityTooLarge {
+		again = fit.shrink(request.Runs, len(a.body))
+	}
+	if again {
+		takeBack(turn, begun, request.Runs[0])
+		e.Describe(e.Log.Warn(), turn, fault).Msg("upstream request failed; trying with less history")
+	}
+	return again, err
 }
 
 type attempt struct {
