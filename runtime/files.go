@@ -19,7 +19,7 @@ import (
 
 // PutFile stores body under file.FileID, with its MediaType and Name, for a prompt to name within a day.
 // file.Bytes is the size of body, or -1 if that is not known. It creates the session if need be, and
-// returns once the file is durable. The same bytes again change nothing, and others are a "conflict".
+// returns once the file is durable. The same bytes again start that day anew, and others are a "conflict".
 func (rt *Runtime) PutFile(ctx context.Context, key Key, file protocol.File, body io.Reader) (protocol.File, *protocol.Error) {
 	file, err := rt.files.Put(ctx, key, file, body)
 	if err != nil {

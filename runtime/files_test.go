@@ -330,3 +330,26 @@ func TestAForkHasItsOwnCopyOfTheFilesThatItsRunsName(t *testing.T) {
 		s.named("b").attach("r3", "early")
 	})
 }
+
+func TestAFileThatIsUploadedAgainWaitsAnotherDayForItsPrompt(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		store := emptyStore(t)
+		s := startStory(t, store, 0)
+		after := func(pause time.Duration) {
+			s.Runtime.Close()
+			time.Sleep(pause)
+			s = startStory(t, store, 0)
+			time.Sleep(5 * time.Second)
+		}
+		upload(s.Session, "again", noise(9))
+		upload(s.Session, "other", noise(9))
+		after(23 * time.Hour)
+		upload(s.Session, "again", noise(9))
+		require.Equal(t, protocol.Conflict, putFile(s.Session, "other", 8, bytes.NewReader(noise(8))))
+		after(23 * time.Hour)
+		require.NotNil(t, download(s.Session, "again"))
+		require.Nil(t, download(s.Session, "other"))
+		after(time.Hour)
+		require.Empty(t, sessionIDs(t, store))
+	})
+}

@@ -73,7 +73,7 @@ func (w *Writer) Put(ctx context.Context, key store.Key, file protocol.File, bod
 		if err != nil {
 			return file, err
 		}
-		return known.File, asError(known.Repeats(digest))
+		return known.File, asError(w.Do(ctx, key, machine.RepeatUpload{FileID: file.FileID, Digest: digest}).Error)
 	}
 	u := w.newUpload(key, file)
 	if err = u.store(ctx, body); err != nil {

@@ -133,10 +133,7 @@ func (f FinishUpload) apply(d *Decision) protocol.Answer {
 	var known FileEntry
 	if d.get(FileName(f.FileID), &known) {
 		d.dropUpload(i)
-		if err := known.Repeats(f.Digest); err != nil {
-			return protocol.Refusal(err)
-		}
-		return ack()
+		return d.renew(&known, f.Digest)
 	}
 	st.FileBytes += f.Bytes - st.Uploads[i].Bytes
 	st.Uploads[i] = f.Unnamed(d.Now)
@@ -144,12 +141,29 @@ func (f FinishUpload) apply(d *Decision) protocol.Answer {
 	return ack()
 }
 
-// Repeats refuses other bytes under the file's id.
-func (f *FileEntry) Repeats(digest []byte) *protocol.Error {
-	if !bytes.Equal(f.Digest, digest) {
-		return protocol.Errorf(protocol.Conflict, "fileId %s was used with other bytes; choose a new fileId", f.FileID)
+// RepeatUpload says that bytes with that digest have come for a file which the session had when they began.
+type RepeatUpload struct {
+	FileID string
+	Digest []byte
+}
+
+func (r RepeatUpload) apply(d *Decision) protocol.Answer {
+	var known FileEntry
+	if !d.get(FileName(r.FileID), &known) {
+		return protocol.Refusal(errUploadLost)
 	}
-	return nil
+	return d.renew(&known, r.Digest)
+}
+
+// renew refuses other bytes under a file's id. After the same bytes, a file that no event names waits anew.
+func (d *Decision) renew(f *FileEntry, digest []byte) protocol.Answer {
+	if !bytes.Equal(f.Digest, digest) {
+		return refuse(protocol.Conflict, "fileId %s was used with other bytes; choose a new fileId", f.FileID)
+	}
+	if i := d.State.uploadIndex(f.Upload); i >= 0 {
+		d.State.Uploads[i].ExpiresAt = d.Now + unnamedMillis
+	}
+	return ack()
 }
 
 // DropUploads removes the uploads whose time is over, and the one with that Key unless it is whole.
