@@ -30,6 +30,8 @@ type Cursor struct {
 	// reset is due, and resetTime goes with the latest one.
 	reset     *protocol.Reset
 	resetTime int64
+	// rereads counts the reads in a row whose events went meanwhile.
+	rereads int
 
 	// The rest is guarded by the session's mutex.
 	index int // in the session's cursors, or -1 once closed
@@ -186,7 +188,10 @@ func (c *Cursor) Next(ctx context.Context, buf []byte) (Batch, *protocol.Error) 
 // retry gives what Next does after a read failed.
 func (c *Cursor) retry(ctx context.Context, err error) (Batch, *protocol.Error) {
 	if errors.Is(err, logread.ErrGone) {
-		err = c.rt.load(ctx, c.session.key, true).err
+		// After so many it waits, as for a store that is away.
+		if c.rereads = (c.rereads + 1) % maxTries; c.rereads > 0 {
+			err = c.rt.load(ctx, c.session.key, true).err
+		}
 	}
 	if errors.Is(err, store.ErrDamaged) {
 		return Batch{}, c.rt.refusal(c.session.key, err)
@@ -241,6 +246,7 @@ func (c *Cursor) advance(buf []byte, start int) Batch {
 	if c.compact && n > 1 {
 		buf = slices.Delete(eventlog.AppendRanges(buf, buf[start:]), start, start+size)
 	}
+	c.rereads = 0
 	s := c.session
 	s.mu.Lock()
 	defer s.mu.Unlock()

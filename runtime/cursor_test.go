@@ -222,3 +222,51 @@ func TestAResumeTrustsNoMemoryOfADatabaseThatMayHaveFailedOver(t *testing.T) {
 	require.Len(t, r.resets, 1)
 	require.Equal(t, want, r.events)
 }
+
+// vanishingStore, while it is on, has lost the events at each read of them, and has them again by the next look.
+type vanishingStore struct {
+	runtime.Store
+	on, missed atomic.Bool
+}
+
+func (s *vanishingStore) Blocks(ctx context.Context, spans []runtime.Span) ([][]runtime.Block, error) {
+	if s.on.Load() {
+		s.missed.Store(true)
+		return make([][]runtime.Block, len(spans)), nil
+	}
+	return s.Store.Blocks(ctx, spans)
+}
+
+func (s *vanishingStore) Records(ctx context.Context, keys []runtime.Key) ([]runtime.Record, error) {
+	if missed := s.missed.Swap(false); missed {
+		return make([]runtime.Record, len(keys)), nil
+	}
+	return s.Store.Records(ctx, keys)
+}
+
+func TestACursorWhoseEventsGoAtEachReadPausesAndIsWokenLater(t *testing.T) {
+	inFakeTime(t, func(t *testing.T) {
+		store := &vanishingStore{Store: emptyStore(t)}
+		s := startStory(t, store, 0)
+		s.tell("r1", "say 3")
+		var woken atomic.Bool
+		cursor := s.Runtime.Attach(s.Key, func() { woken.Store(true) })
+		defer cursor.Close()
+		_, _ = cursor.Resume(t.Context(), (&protocol.Frame{After: new(int64(-1))}).ResumeQuery())
+		s.forget()
+		store.on.Store(true)
+		for reads, more := 0, true; more; reads++ {
+			require.Less(t, reads, 10)
+			batch, err := cursor.Next(t.Context(), nil)
+			require.Nil(t, err)
+			require.Nil(t, batch.Events)
+			more = batch.More
+		}
+		store.on.Store(false)
+		woken.Store(false)
+		time.Sleep(5 * time.Second)
+		require.True(t, woken.Load())
+		batch, _ := cursor.Next(t.Context(), nil)
+		require.NotEmpty(t, batch.Events)
+	})
+}

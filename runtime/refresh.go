@@ -36,10 +36,12 @@ func (rt *Runtime) load(ctx context.Context, key Key, force bool) loadResult {
 	}
 }
 
+// maxTries bounds the reads in a row whose events go meanwhile. A cut, a delete and a failover
+// may all fall into one read. But one that outlasts the time between cuts never ends.
+const maxTries = 5
+
 // withView calls read with a view as load gives it, and again with a newer one if events went while it read.
 func (rt *Runtime) withView(ctx context.Context, key Key, read func(view logread.View, epoch int) error) *protocol.Error {
-	// A cut, a delete and a failover may all fall into one read. But one that outlasts the time between cuts never ends.
-	const maxTries = 5
 	for try := range maxTries {
 		loaded := rt.load(ctx, key, try > 0)
 		err := loaded.err
