@@ -72,9 +72,6 @@ func (g *Gateway) identify(r *http.Request) (who *Principal, space string, err *
 }
 
 func (g *Gateway) userOf(r *http.Request) (*Principal, *protocol.Error) {
-	if g.cfg.Auth == nil {
-		return g.implicit, nil
-	}
 	c := Credentials{Request: r}
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		c.Token = strings.TrimSpace(token)
@@ -83,6 +80,12 @@ func (g *Gateway) userOf(r *http.Request) (*Principal, *protocol.Error) {
 }
 
 func (g *Gateway) verify(ctx context.Context, c Credentials) (*Principal, *protocol.Error) {
+	if g.cfg.Auth == nil {
+		if c.Token != "" {
+			g.hourlyLog.Warn().Msg(`a client sent a token, but no login is set up, so each user is "local"; set HOLDFAST_JWT_SECRET or --jwks-url`)
+		}
+		return g.implicit, nil
+	}
 	verified, err := g.cfg.Auth(ctx, c)
 	if refused, ok := errors.AsType[*protocol.Error](err); ok {
 		return nil, refused

@@ -62,6 +62,8 @@ type Gateway struct {
 	logQueue *logqueue.Queue
 	// rareLog is for what any stranger can cause.
 	rareLog zerolog.Logger
+	// hourlyLog is for a mistake in the set-up that each request shows.
+	hourlyLog zerolog.Logger
 	// implicit is who a request without credentials comes from: with no auth the one user, and else nil.
 	implicit      *Principal
 	implicitHello json.RawMessage
@@ -90,6 +92,7 @@ func New(cfg Config) (*Gateway, error) {
 	g := &Gateway{cfg: cfg, rt: cfg.Runtime, quotas: newQuotas(cfg.Limits, cfg.Auth != nil), sockets: map[*socket]struct{}{}}
 	g.cfg.Log, g.logQueue = logqueue.New(cfg.Log)
 	g.rareLog = g.cfg.Log.Sample(&zerolog.BurstSampler{Burst: 5, Period: time.Minute})
+	g.hourlyLog = g.cfg.Log.Sample(&zerolog.BurstSampler{Burst: 1, Period: time.Hour})
 	g.readers.Run, g.writers.Run = (*socket).read, (*socket).writePass
 	g.tasks.Run = func(task func()) { task() }
 	if cfg.Auth == nil {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/holdfast-gateway/holdfast/gateway"
+	"github.com/holdfast-gateway/holdfast/protocol"
 	"github.com/holdfast-gateway/holdfast/runtime"
 	"github.com/rs/zerolog"
 	"github.com/stretchr/testify/require"
@@ -65,4 +66,25 @@ func TestARefusedOriginIsLoggedWithItsFlagAFewTimesAMinute(t *testing.T) {
 	}
 	server.stop()
 	require.Equal(t, 5, out.count(`\"http://localhost:5173\" is not allowed; add it with --allow-origin`))
+}
+
+func TestATokenThatNoLoginChecksIsLoggedOnceWithTheFlags(t *testing.T) {
+	t.Parallel()
+	for name, send := range map[string]func(s *server, token string){
+		"over HTTP": func(s *server, token string) {
+			require.NoError(t, s.request(http.MethodGet, "/api/hello", "", http.Header{"Authorization": {"Bearer " + token}}).Body.Close())
+		},
+		"on a socket": func(s *server, token string) { s.dial().Ask(protocol.Frame{Type: protocol.Auth, Token: token}) },
+	} {
+		for token, lines := range map[string]int{"": 0, "a-secret": 1} {
+			out := &blockedLog{open: make(chan struct{})}
+			close(out.open)
+			server := serve(t, runtime.Config{}, gateway.Config{Log: zerolog.New(out)})
+			send(server, token)
+			send(server, token)
+			server.stop()
+			require.Equal(t, lines, out.count("HOLDFAST_JWT_SECRET or --jwks-url"), name)
+			require.Zero(t, out.count("a-secret"))
+		}
+	}
 }

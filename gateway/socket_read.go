@@ -112,10 +112,7 @@ func (s *socket) attach(r *reply, key runtime.Key) (*runtime.Cursor, *protocol.E
 
 // authenticate answers an auth frame, and reports whether to read on.
 func (s *socket) authenticate(r *reply, current *Principal, token string) bool {
-	who, err := current, (*protocol.Error)(nil)
-	if s.g.cfg.Auth != nil {
-		who, err = s.g.verify(s.g.ctx, Credentials{Token: token})
-	}
+	who, err := s.g.verify(s.g.ctx, Credentials{Token: token})
 	var barred *protocol.Error
 	if err == nil && s.g.cfg.Auth != nil {
 		who, barred = s.g.enter(who, s.space)
