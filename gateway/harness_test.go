@@ -155,7 +155,7 @@ type server struct {
 }
 
 // start gives a gateway for the demo, and sets cfg.Runtime.
-func start(t *testing.T, rtConfig runtime.Config, cfg *gateway.Config) *gateway.Gateway {
+func start(t testing.TB, rtConfig runtime.Config, cfg *gateway.Config) *gateway.Gateway {
 	rtConfig.Agent, rtConfig.Tools = demo.Agent{}, demo.Tools()
 	cfg.Runtime = rtest.Start(t, rtConfig)
 	gw, err := gateway.New(*cfg)

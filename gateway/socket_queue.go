@@ -136,15 +136,27 @@ func (s *socket) startLocked() (ready []*reply) {
 		return nil
 	}
 	front := s.frontLocked()
+	// Only the sessions of frames that wait are looked at, and mostly those are one or none.
+	barriers := map[string]barrier{}
+	for _, r := range front {
+		if r.waiting() {
+			barriers[r.sessionID] = noBarrier
+		}
+	}
+	if len(barriers) == 0 {
+		return nil
+	}
 	var load readLoad
 	for _, r := range front {
 		if r.started {
 			load.add(r)
 		}
 	}
-	barriers := map[string]barrier{}
 	for i, r := range front {
-		ahead := barriers[r.sessionID]
+		ahead, matters := barriers[r.sessionID]
+		if !matters {
+			continue
+		}
 		if r.waiting() && s.mayStartLocked(r, i == 0, ahead, load) {
 			r.started, ready = true, append(ready, r)
 			load.add(r)
