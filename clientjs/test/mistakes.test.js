@@ -1,6 +1,19 @@
-import { createSessions } from '@holdfast/client'
+import { createClient, createSessions } from '@holdfast/client'
 import { claimed } from '@holdfast/client/agent'
 import { expect, test, vi } from 'vitest'
+import WebSocket from 'ws'
+import { startServer } from './support/server.js'
+
+test('a server with no login learns of a token, and its log says so', async ({ onTestFinished }) => {
+  const server = await startServer()
+  const client = createClient({ url: server.url, token: 'a-token', WebSocket })
+  onTestFinished(() => {
+    client.close()
+    return server.stop()
+  })
+  await client.session('a').prompt('hello')
+  await expect.poll(() => server.output, { timeout: 4000 }).toContain('no login is set up')
+})
 
 test('a token function that gives the whole answer of a login route is told so', async () => {
   const sessions = createSessions({

@@ -100,7 +100,11 @@ export const socketLink: LinkFactory = (host) => {
         frameBytes = frame.limits.frameBytes
         if (attempt.token && frame.auth !== 'none') authenticate(attempt.token)
         else if (frame.auth === 'required') fail(tokenRequired())
-        else open(frame)
+        else {
+          // The server ignores it, but can then tell its operator that no login is set up.
+          if (attempt.token) send({ type: 'auth', token: attempt.token })
+          open(frame)
+        }
       } else if (answer) {
         answer(frame)
       } else if (frame.type === 'pong') {
