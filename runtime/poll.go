@@ -61,13 +61,20 @@ func (rt *Runtime) tickAll(keys []Key) {
 	ticked.Wait()
 }
 
-// renewLeases ticks each session that executes here, unless a tick already waits.
-func (rt *Runtime) renewLeases() {
-	rt.eachSession(func(s *session) {
-		if e := s.exec; e != nil && !e.renewing {
+// renewLeases ticks each session that executes here four times in a lease, unless a tick
+// already waits. They take turns, since one commit of them all would hold up each stream.
+func (rt *Runtime) renewLeases(ctx context.Context) {
+	const turns = 16
+	var turn int64
+	renew := func(s *session) {
+		if e := s.exec; e != nil && e.term%turns == turn && !e.renewing {
 			e.renewing = true
 			rt.enqueueLocked(s, pendingInput{Input: machine.Input{Action: machine.Tick{}}, done: func(protocol.Answer) { e.renewing = false }})
 		}
+	}
+	every(ctx, rt.cfg.Lease/4/turns, func() {
+		turn = (turn + 1) % turns
+		rt.eachSession(renew)
 	})
 }
 

@@ -112,7 +112,7 @@ func Start(cfg Config) (*Runtime, error) {
 		}
 	} else {
 		rt.loops.Go(func() { rt.watch(ctx) })
-		rt.loops.Go(func() { every(ctx, rt.cfg.Lease/4, rt.renewLeases) })
+		rt.loops.Go(func() { rt.renewLeases(ctx) })
 	}
 	rt.startWebhooks(ctx)
 	rt.committer.Go(func() { (&committer{rt: rt}).run(rt.stopped) })

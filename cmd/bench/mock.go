@@ -26,13 +26,13 @@ type mockCmd struct {
 	Certificate string
 }
 
-// mock starts one on the load's core, and gives its URL.
+// mock starts one on the cores that the load has, and gives its URL.
 func (l *lab) mock(ctx context.Context, s *server, secure bool) (string, error) {
-	args, scheme := append(on(l.loadCore), l.self, "mock"), "http"
+	args, scheme := []string{l.self, "mock"}, "http"
 	if secure {
 		args, scheme = append(args, "--certificate", s.certificate()), "https"
 	}
-	p, err := s.spawn(ctx, instance.Command{Args: args, Env: []string{"GOGC=800"}})
+	p, err := s.spawn(ctx, instance.Command{Args: args, Env: []string{"GOGC=800", "GOMAXPROCS=1"}})
 	if err != nil {
 		return "", err
 	}

@@ -108,6 +108,16 @@ func (l *lab) holdfast(ctx context.Context, o setup) func(*server) error {
 		cores, instances := []int{l.serverCore}, 1
 		args := instance.Serve(l.Server, l.Profile != "")
 		var env []string
+		if o.postgres {
+			cores, instances = append(cores, l.loadCore), 2
+			err := l.shareCores(s) // PostgreSQL and the mock inherit this
+			if err == nil {
+				s.store, err = s.postgres(o.settings)
+			}
+			if err != nil {
+				return err
+			}
+		}
 		if o.agent != "" && o.agent != "demo" {
 			mock, err := l.mock(ctx, s, o.tls)
 			if err != nil {
@@ -117,17 +127,6 @@ func (l *lab) holdfast(ctx context.Context, o setup) func(*server) error {
 			args = append(args, "--agent", o.agent, "--agent-url", mock+"/"+o.agent)
 			if o.agent != "agui" {
 				args = append(args, "--model", "paced")
-			}
-		}
-		if o.postgres {
-			cores, instances = append(cores, l.loadCore), 2
-			s.stops = append(s.stops, func() { _ = pinSelf(l.loadCore) }) // as it was before
-			err := pinSelf(cores...)                                      // PostgreSQL inherits this
-			if err == nil {
-				s.store, err = s.postgres(o.settings)
-			}
-			if err != nil {
-				return err
 			}
 		}
 		s.command = instance.Command{Args: append(on(cores...), args...), Env: append(env, "HOLDFAST_STORE="+s.store)}

@@ -14,8 +14,9 @@ const (
 	unitsPerCore = 24_000
 	// commitUnits is the cost of a sync.
 	commitUnits = 6
-	// SharedUnits is what a database adds for each session.
-	SharedUnits = 2
+	// SharedUnits is what a database adds for each session: a lock, two rows, a notice and other
+	// instances' reads. Asked for more, it saturates, and delay grows far past what waiting adds.
+	SharedUnits = 9
 	// maxDelay is the longest that a delta waits for others.
 	maxDelay = 165 * time.Millisecond
 	// unitTime is about what a unit takes. Writing to many readers takes long, and counts toward maxDelay.
