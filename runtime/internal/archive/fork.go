@@ -157,7 +157,7 @@ func (f *forker) copyEvent(seq int64, line []byte) error {
 		f.moved(seq, f.to.next-1, true)
 		return nil
 	case d.Joined != "": // a prompt joins from the queue
-		if err := f.put(protocol.Event{Time: e.Time, Type: protocol.RunQueued, Data: protocol.Data{RunID: d.Joined, Text: d.Text, Files: d.Files}}); err != nil {
+		if err := f.put(protocol.Event{Time: e.Time, Type: protocol.RunQueued, Data: protocol.Data{RunID: d.Joined, Text: d.Text, Files: d.Files, Metadata: d.Metadata}}); err != nil {
 			return err
 		}
 	}
