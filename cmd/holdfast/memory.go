@@ -12,6 +12,9 @@ const (
 	// gcPercent makes collections rare, since each one delays all streams. GOGC overrides it, and leastGCPercent.
 	gcPercent      = 200
 	leastGCPercent = 10
+	// A heap is not collected before it has smallHeap. Go's own least is 4 MiB for each 100 of GOGC.
+	smallHeap    = 48 << 20
+	smallPercent = 100 * smallHeap / (4 << 20)
 	// Past roomyHeap, garbage may grow only to scanFactor times what a collection must look into.
 	// Buffers are not looked into, so a heap that is large because of them is cheap to collect.
 	roomyHeap  = 128 << 20
@@ -60,6 +63,7 @@ func percentFor(live, scanned, rate uint64) uint64 {
 	if rate >= quietBytes { // a quiet server stays ready for a wave of reconnects
 		garbage = min(garbage, max(scanned*rate/scanEachSecond, leastGarbage))
 	}
-	percent := 100 * garbage / max(live, 1)
-	return min(max(percent-percent%leastGCPercent, leastGCPercent), gcPercent)
+	live = max(live, 1)
+	percent := max(min(100*garbage/live, gcPercent), min(100*(smallHeap-min(live, smallHeap))/live, smallPercent))
+	return max(percent-percent%leastGCPercent, leastGCPercent)
 }

@@ -8,7 +8,8 @@ import (
 
 func TestAHeapIsCollectedSoonerWhereThatCostsLittle(t *testing.T) {
 	for name, c := range map[string]struct{ liveMiB, scannedMiB, rateMiB, percent uint64 }{
-		"at the start":                    {0, 0, 0, 200},
+		"at the start":                    {0, 0, 0, 1200},
+		"a hundred runs that stream":      {12, 3, 2, 300},
 		"a quiet server":                  {40, 2, 0, 200},
 		"a wave of reconnects":            {300, 80, 200, 200},
 		"full store buffers":              {160, 4, 500, 20},
