@@ -52,7 +52,7 @@ func (c *committer) run(stop <-chan struct{}) {
 		}
 		if c.released {
 			// What those agents now read has waited already, so it joins this commit.
-			c.released = false
+			c.released, batch.NextTick = false, batch.NextAgentTick
 			c.rt.schedule.Waking.Wait()
 			c.rt.schedule.TakeUrgent(&batch)
 			for _, s := range batch.Urgent {

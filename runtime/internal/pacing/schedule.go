@@ -25,6 +25,8 @@ const (
 	// else while it syncs, so a long line moves in larger steps: ticksPerWait in all.
 	TickEvery    = 5 * time.Millisecond
 	ticksPerWait = 16
+	// The tokens of agents that stand in the line wait for no tick, so it can move in fewer steps.
+	agentTicksPerWait = 9
 	// batchSessions of the line go into one commit at most, so that even past capacity a command waits behind little.
 	batchSessions = 1500
 )
@@ -125,7 +127,8 @@ func (q *Schedule[S]) SetBudget(units float64) {
 type Batch[S any] struct {
 	Urgent, Delayed []S
 	// NextTick is the time to the next batch, or 0 if no session is still in line.
-	NextTick time.Duration
+	// NextAgentTick takes its place if the batch has released an agent.
+	NextTick, NextAgentTick time.Duration
 }
 
 // TakeUrgent replaces a batch's urgent sessions with those that have come since.
@@ -163,11 +166,12 @@ func (q *Schedule[S]) Take(b *Batch[S]) {
 	q.ticking = len(q.delayed) > 0
 	switch {
 	case !q.ticking:
-		b.NextTick = 0
+		b.NextTick, b.NextAgentTick = 0, 0
 	case n == batchSessions:
-		b.NextTick = TickEvery
+		b.NextTick, b.NextAgentTick = TickEvery, TickEvery
 	default:
-		b.NextTick = max(TickEvery, now.Sub(q.delayed[0].since)/ticksPerWait)
+		wait := now.Sub(q.delayed[0].since)
+		b.NextTick, b.NextAgentTick = max(TickEvery, wait/ticksPerWait), max(TickEvery, wait/agentTicksPerWait)
 	}
 }
 

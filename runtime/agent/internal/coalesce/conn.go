@@ -9,7 +9,7 @@ import (
 
 const (
 	// sharedPause is that of a connection which carries many responses. All of them are that much later.
-	sharedPause = 4 * time.Millisecond
+	sharedPause = 3 * time.Millisecond
 	// sharedFor is how long it goes on pausing after one of their readers did. That is longer than a reader pauses.
 	sharedFor = 250 * time.Millisecond
 )
