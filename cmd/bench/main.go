@@ -31,6 +31,15 @@
 // repeat, and the table gives the median and the range.
 //
 // The other rows:
+//   - token, peak: 1,000 streams start within a second on a new server, through --agent openai
+//     from a mock on the load's core, in chunks of 300 bytes. CPU, delay and the kernel's
+//     high-water mark count from the first token on, for two windows. nginx is one process
+//     that passes the mock's bytes on unbuffered, and logs nothing.
+//   - tls: the same with 500 streams, which is what the load's core can serve. The mock speaks
+//     TLS, with HTTP/2 to Holdfast and 100 streams on a connection, and HTTP/1.1 to nginx.
+//   - tail: the p99 of 100 streams, measured as token is.
+//   - minute: capacity over one window of a minute, from a new server's first token on. It is
+//     measured once, in steps of 10%, with the peer tuned as for the row joined.
 //   - delay: the median with 10 streams. From Holdfast's, the median of an
 //     fdatasync of this disk at the same pace is taken off.
 //   - idle: the growth of resident memory from no sockets to 10,000, each attached
@@ -74,7 +83,7 @@ import (
 type cli struct {
 	options `embed:""`
 
-	Table    tableCmd    `cmd:"" default:"withargs" help:"Compare with Centrifuge. This is the default."`
+	Table    tableCmd    `cmd:"" default:"withargs" help:"Compare with nginx, an AI SDK route, Restate and Centrifuge. This is the default."`
 	Fixed    fixedCmd    `cmd:"" help:"Hold a fixed load, and give its throughput, delay, CPU and memory."`
 	Overload overloadCmd `cmd:"" help:"Go to twice the capacity, and back."`
 	Stalled  stalledCmd  `cmd:"" help:"Time a healthy reader with and without readers that have stopped."`
