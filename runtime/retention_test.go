@@ -66,7 +66,9 @@ func TestATitleLosesThePromptThatRetentionRemovesUnlessAUserSetIt(t *testing.T) 
 		for id, title := range map[string]string{"a": "", "named": "Mine", "the-same": "say 1 secret"} {
 			first.named(id).tell("r1", "say 1 secret")
 			if title != "" {
-				require.Nil(t, first.Runtime.Edit(t.Context(), first.named(id).Key, protocol.SessionEdit{Title: new(title)}, false))
+				row, refused := first.Runtime.Rename(t.Context(), first.named(id).Key, title)
+				require.Nil(t, refused)
+				require.Equal(t, title, row.Title)
 			}
 		}
 		moved := emptyStore(t)

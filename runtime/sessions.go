@@ -64,6 +64,14 @@ func (rt *Runtime) Edit(ctx context.Context, key Key, edit protocol.SessionEdit,
 	return rt.do(ctx, key, machine.Edit{SessionEdit: edit, Create: create}).Error
 }
 
+// Rename sets a session's title, and gives its row.
+func (rt *Runtime) Rename(ctx context.Context, key Key, title string) (protocol.Session, *protocol.Error) {
+	if err := rt.Edit(ctx, key, protocol.SessionEdit{Title: &title}, false); err != nil {
+		return protocol.Session{}, err
+	}
+	return rt.Session(ctx, key)
+}
+
 // Delete cancels a session's runs, and erases its events and its private data.
 // Its readers get a reset. Deleting a session that does not exist is no error.
 func (rt *Runtime) Delete(ctx context.Context, key Key) *protocol.Error {

@@ -1,8 +1,7 @@
 //go:build linux
 
-// Bench measures Holdfast, alone and beside Centrifuge. It needs Linux, two cores,
-// taskset, redis-server and, for some modes, PostgreSQL's programs. Run it with
-// `make bench`, or `go run -C cmd/bench . --help`.
+// Bench measures Holdfast, alone and beside nginx, an AI SDK route, Restate and Centrifuge.
+// CONTRIBUTING.md lists what it needs. Run it with `make bench`, or `go run -C cmd/bench . --help`.
 //
 // # Method
 //
