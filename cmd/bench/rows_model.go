@@ -16,8 +16,8 @@ func (l *lab) modelRows(ctx context.Context) []*row {
 	return []*row{
 		{Name: "token", Title: "CPU for a token of 1,000 model streams", Unit: "µs", Less: true, Least: 1, Goal: 2, Ours: ours, Peer: peer},
 		{
-			Name: "tls", Title: "The same, of 500 over TLS", Unit: "µs", Less: true, Least: 1, Goal: 2,
-			Ours: l.ours(ctx, setup{name: "tls", agent: "openai", tls: true}, l.tokenCPU(500)), Peer: nginx(true, l.tokenCPU(500)),
+			Name: "tls", Title: "The same, over TLS", Unit: "µs", Less: true, Least: 1, Goal: 2,
+			Ours: l.ours(ctx, setup{name: "tls", agent: "openai", tls: true}, l.tokenCPU(1000)), Peer: nginx(true, l.tokenCPU(1000)),
 		},
 		{
 			Name: "peak", Title: "Peak memory with 1,000 model streams", Unit: "MiB", Less: true, Absolute: true, Least: 150, Goal: 100,

@@ -20,8 +20,8 @@ const (
 	roomyHeap  = 128 << 20
 	scanFactor = 8
 	// Nor does garbage that comes slowly pile up. Collections may look into scanEachSecond
-	// bytes a second, which takes a few thousandths of the time, and so does not show in a p99.
-	scanEachSecond = 4 << 20
+	// bytes a second, which takes about a thousandth of the time, and so does not show in a p99.
+	scanEachSecond = 1 << 20
 	leastGarbage   = 8 << 20
 	// A second with less allocation than quietBytes is quiet, and worthBytes of garbage are worth a collection.
 	quietBytes = 256 << 10
