@@ -34,8 +34,8 @@
 //     from a mock on the load's core, in chunks of 300 bytes. CPU, delay and the kernel's
 //     high-water mark count from the first token on, for two windows. nginx is one process
 //     that passes the mock's bytes on unbuffered, and logs nothing.
-//   - tls: the same with 500 streams, which is what the load's core can serve. The mock speaks
-//     TLS, with HTTP/2 to Holdfast and 100 streams on a connection, and HTTP/1.1 to nginx.
+//   - tls: the same, but the mock speaks TLS: HTTP/2 to Holdfast, with 100 streams on a
+//     connection, and HTTP/1.1 to nginx, which has no other. Handshakes count too.
 //   - tail: the p99 of 100 streams, measured as token is.
 //   - minute: capacity over one window of a minute, from a new server's first token on. It is
 //     measured once, in steps of 10%, with the peer tuned as for the row joined.
