@@ -59,7 +59,8 @@ func drawChart(path string, rows []*row) error {
 	figures.Offset.X = 6
 	p.Add(figures)
 	p.NominalY(titles...)
-	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = math.Floor(min(p.X.Min, 0)), math.Ceil(max(p.X.Max, 1)), -0.6, float64(len(rows))-0.4
+	// Room to spare on each side keeps the bars clear of the titles, and their figures on the page.
+	p.X.Min, p.X.Max, p.Y.Min, p.Y.Max = math.Floor(min(p.X.Min, 0))-1, math.Ceil(max(p.X.Max, 1))+3, -0.6, float64(len(rows))-0.4
 	var ticks plot.ConstantTicks
 	for x := p.X.Min; x <= p.X.Max; x++ {
 		ticks = append(ticks, plot.Tick{Value: x, Label: figure(math.Exp2(x)) + "x"})
