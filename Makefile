@@ -36,7 +36,7 @@ test-quick:
 
 # The seeded tests at their full length.
 test-long: export HOLDFAST_TEST_LONG := 1
-test-long: build
+test-long: $(MODULES) build
 	go test -count=1 -timeout=30m -parallel=4 -run 'Failovers|AISDKRoute' ./cmd/e2e
 	go test -count=1 -timeout=30m -run 'WebhooksOfEachRun' ./cmd/e2e
 	go test -count=1 -parallel=2 -run 'AGreedyUser' ./cmd/e2e
