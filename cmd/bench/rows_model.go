@@ -12,12 +12,12 @@ func (l *lab) modelRows(ctx context.Context) []*row {
 	nginx := func(secure bool, m measure) *side {
 		return &side{Name: "nginx", start: l.nginx(ctx, secure), measure: m}
 	}
-	ours, peer := l.ours(ctx, setup{name: "token", agent: "openai"}, l.tokenCPU(1000)), nginx(false, l.tokenCPU(1000))
+	ours, peer := l.ours(ctx, setup{name: "token", agent: "openai"}, l.tokenCPU), nginx(false, l.tokenCPU)
 	return []*row{
 		{Name: "token", Title: "CPU for a token of 1,000 model streams", Unit: "µs", Less: true, Least: 1, Goal: 2, Ours: ours, Peer: peer},
 		{
 			Name: "tls", Title: "The same, over TLS", Unit: "µs", Less: true, Least: 1, Goal: 2,
-			Ours: l.ours(ctx, setup{name: "tls", agent: "openai", tls: true}, l.tokenCPU(1000)), Peer: nginx(true, l.tokenCPU(1000)),
+			Ours: l.ours(ctx, setup{name: "tls", agent: "openai", tls: true}, l.tokenCPU), Peer: nginx(true, l.tokenCPU),
 		},
 		{
 			Name: "peak", Title: "Peak memory with 1,000 model streams", Unit: "MiB", Less: true, Absolute: true, Least: 150, Goal: 100,
@@ -40,10 +40,8 @@ func (l *lab) fromCold(ctx context.Context, t trial, streams int, of func(window
 	return r, err
 }
 
-func (l *lab) tokenCPU(streams int) measure {
-	return func(ctx context.Context, t trial) (reading, error) {
-		return l.fromCold(ctx, t, streams, window.tokenCPU)
-	}
+func (l *lab) tokenCPU(ctx context.Context, t trial) (reading, error) {
+	return l.fromCold(ctx, t, 1000, window.tokenCPU)
 }
 
 func (l *lab) tail(ctx context.Context, t trial) (reading, error) {
